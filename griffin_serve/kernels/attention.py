@@ -1,0 +1,143 @@
+"""Local attention over a chunk of new tokens and a ring of older keys and values.
+
+Position p lives at ring index p % capacity. A chunk attends first and writes afterwards, so a
+ring of W entries gives each token its full window: itself and the W tokens before it.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Bool, Float, Float32, Int, Shaped
+
+from griffin_serve.kernels.matmul import precision_for
+
+RING_BLOCK = 128  # Ring entries read at a time. The cost follows the filled part in these steps.
+_MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
+
+Queries = Float32[Array, "rows time kv_heads group head_dim"]
+Entries = Float[Array, "rows kv_heads keys head_dim"]
+RingPool = Shaped[Array, "slots kv_heads capacity head_dim"]
+
+
+class Ring(NamedTuple):
+    """bfloat16 is held as raw bits: XLA's CPU back end would widen the whole pool to update it."""
+
+    keys: RingPool
+    values: RingPool
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int, int, int], dtype: DTypeLike) -> "Ring":
+        stored = jnp.uint16 if jnp.dtype(dtype) == jnp.bfloat16 else dtype
+        return cls(jnp.zeros(shape, stored), jnp.zeros(shape, stored))
+
+    @property
+    def dtype(self) -> DTypeLike:
+        return jnp.bfloat16 if self.keys.dtype == jnp.uint16 else self.keys.dtype
+
+
+class _Softmax(NamedTuple):
+    """A softmax-weighted sum over the keys seen so far."""
+
+    peak: Float32[Array, "rows kv_heads time group 1"]
+    mass: Float32[Array, "rows kv_heads time group 1"]
+    total: Float32[Array, "rows kv_heads time group head_dim"]
+
+
+def ring_attention(
+    queries: Queries,
+    keys: Float32[Array, "rows time kv_heads head_dim"],
+    values: Float32[Array, "rows time kv_heads head_dim"],
+    ring: Ring,
+    slots: Int[Array, " rows"],
+    starts: Int[Array, " rows"],
+    lengths: Int[Array, " rows"],
+    window: int,
+) -> tuple[Queries, Ring]:
+    """Attend, then write the chunk's first `lengths` entries into each row's slot."""
+    # Round first, so that a result does not depend on whether a key came from the ring.
+    keys = keys.astype(ring.dtype).swapaxes(1, 2)
+    values = values.astype(ring.dtype).swapaxes(1, 2)
+    queries = queries.swapaxes(1, 2) * queries.shape[-1] ** -0.5
+    offsets = jnp.arange(keys.shape[2])
+    positions = starts[:, None] + offsets
+
+    def fold(so_far: _Softmax | None, keys: Entries, values: Entries, at: Array) -> _Softmax:
+        """Add keys whose positions are `at`. A negative position is an empty entry."""
+        distance = positions[:, :, None] - at[:, None, :]
+        visible = (distance >= 0) & (distance <= window) & (at[:, None, :] >= 0)
+        # A slot's last user may have left NaN behind, which a weight of zero would not remove.
+        values = jnp.where(at[:, None, :, None] >= 0, values, 0)
+        return _fold_keys(so_far, queries, keys, values, visible)
+
+    softmax = fold(None, keys, values, jnp.where(offsets < lengths[:, None], positions, -1))
+
+    capacity = ring.keys.shape[2]
+    if capacity:  # Training runs whole sequences, and has no ring.
+        block = min(RING_BLOCK, capacity)
+
+        def fold_block(carry: tuple[Array, _Softmax]) -> tuple[Array, _Softmax]:
+            read, so_far = carry
+            # The last block slides back to fit the ring, and skips what it would read twice.
+            first = jnp.minimum(read, capacity - block)
+            index = first + jnp.arange(block)
+            newest = starts[:, None] - 1
+            at = jnp.where(index >= read, newest - (newest - index) % capacity, -1)
+            old_keys, old_values = (_read(p, slots, first, block).view(ring.dtype) for p in ring)
+            return read + block, fold(so_far, old_keys, old_values, at)
+
+        filled = jnp.minimum(starts.max(), capacity)
+        read, softmax = lax.while_loop(lambda c: c[0] < filled, fold_block, (jnp.int32(0), softmax))
+
+        # Padding, and entries that this same chunk would overwrite, are sent out of range.
+        kept = (offsets < lengths[:, None]) & (offsets >= lengths[:, None] - capacity)
+        # Always true, but it makes the write wait for the loop. Else XLA copies the whole pool.
+        kept &= read >= filled
+        index = jnp.where(kept, positions % capacity, capacity)
+        ring = Ring(
+            _write(ring.keys, slots, index, keys), _write(ring.values, slots, index, values)
+        )
+
+    return (softmax.total / softmax.mass).swapaxes(1, 2), ring
+
+
+def _fold_keys(
+    so_far: _Softmax | None,
+    queries: Float32[Array, "rows kv_heads time group head_dim"],
+    keys: Entries,
+    values: Entries,
+    visible: Bool[Array, "rows time keys"],
+) -> _Softmax:
+    precision = precision_for(keys)
+    scores = jnp.einsum("rhtgd,rhkd->rhtgk", queries, keys.astype(jnp.float32), precision=precision)
+    scores = jnp.where(visible[:, None, :, None, :], scores, _MASKED)
+    peak = scores.max(-1, keepdims=True)
+    if so_far is not None:
+        peak = jnp.maximum(peak, so_far.peak)
+    weights = jnp.exp(scores - peak)
+    mass = weights.sum(-1, keepdims=True)
+    total = jnp.einsum(
+        "rhtgk,rhkd->rhtgd", weights, values.astype(jnp.float32), precision=precision
+    )
+    if so_far is None:
+        return _Softmax(peak, mass, total)
+    shrink = jnp.exp(so_far.peak - peak)
+    return _Softmax(peak, so_far.mass * shrink + mass, so_far.total * shrink + total)
+
+
+def _read(pool: RingPool, slots: Int[Array, " rows"], first: Array, size: int) -> RingPool:
+    _, kv_heads, _, head_dim = pool.shape
+
+    def read(slot: Array) -> Array:
+        return lax.dynamic_slice(pool, (slot, 0, first, 0), (1, kv_heads, size, head_dim))[0]
+
+    return jax.vmap(read)(slots)
+
+
+def _write(
+    pool: RingPool, slots: Int[Array, " rows"], index: Int[Array, "rows keys"], entries: Entries
+) -> RingPool:
+    stored = entries.swapaxes(1, 2).view(pool.dtype)
+    return pool.at[slots[:, None], :, index].set(stored, mode="drop")

@@ -1,0 +1,1 @@
+"""The Flax layers, the block stack, per-request state and presets."""

@@ -1,0 +1,78 @@
+"""The recurrent block: a short causal convolution, then the RG-LRU (arXiv 2402.19427)."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+from jaxtyping import Float32
+
+from griffin_serve.config import ModelConfig
+from griffin_serve.kernels.scan import Carry, Steps, scan
+from griffin_serve.model.chunk import Chunk
+from griffin_serve.model.layers import Linear, parameter
+from griffin_serve.model.state import Recurrence
+
+DECAY_POWER = 8.0  # The paper's c.
+
+Tail = Float32[Array, "rows conv_width-1 channels"]
+
+
+class CausalConv(nnx.Module):
+    """A depthwise convolution whose last tap is on the current token."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        self.taps = parameter(config.conv_width, config.rnn_width)
+        self.bias = parameter(config.rnn_width)
+
+    def __call__(self, x: Steps, tail: Tail, chunk: Chunk) -> tuple[Steps, Tail]:
+        history = jnp.concatenate([tail, x], axis=1)
+        y = self.bias[...]
+        for age, tap in enumerate(self.taps[...]):
+            y = y + tap * history[:, age : age + x.shape[1]]
+        last_real = chunk.lengths[:, None] + jnp.arange(tail.shape[1])
+        return y, jnp.take_along_axis(history, last_real[:, :, None], axis=1, mode="clip")
+
+
+class RGLRU(nnx.Module):
+    """h = a h + sqrt(1 - a²) i x, where log a = -c r softplus(decay), and r and i are gates."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        width = config.rnn_width
+        self.recurrence_gate = Linear(width, width, blocks=config.gate_blocks)
+        self.input_gate = Linear(width, width, blocks=config.gate_blocks)
+        self.decay = parameter(width)
+
+    def __call__(self, x: Steps, hidden: Carry, chunk: Chunk) -> tuple[Steps, Carry]:
+        r = jax.nn.sigmoid(self.recurrence_gate(x, chunk.live))
+        i = jax.nn.sigmoid(self.input_gate(x, chunk.live))
+        log_a = -DECAY_POWER * r * jax.nn.softplus(self.decay[...])
+        # The first token has no past to share the state with, so it enters at full size.
+        is_first = chunk.positions[:, :, None] == 0
+        share = jnp.where(is_first, 1.0, jnp.sqrt(-jnp.expm1(2 * log_a)))
+        live = chunk.live[:, :, None]
+        decay = jnp.where(live, jnp.exp(log_a), 1.0)
+        drive = jnp.where(live, share * i * x, 0.0)
+        return scan(decay, drive, hidden, chunk.scan)
+
+
+class RecurrentBlock(nnx.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        self.input = Linear(config.width, config.rnn_width)
+        self.gate = Linear(config.width, config.rnn_width)
+        self.conv = CausalConv(config)
+        self.lru = RGLRU(config)
+        self.output = Linear(config.rnn_width, config.width)
+
+    def __call__(self, x: Steps, state: Recurrence, chunk: Chunk) -> tuple[Steps, Recurrence]:
+        resumes = chunk.starts > 0
+        hidden = jnp.where(resumes[:, None], state.hidden[chunk.slots], 0.0)
+        tail = jnp.where(resumes[:, None, None], state.conv_tail[chunk.slots], 0.0)
+
+        y, tail = self.conv(self.input(x, chunk.live), tail, chunk)
+        y, hidden = self.lru(y, hidden, chunk)
+        y = self.output(y * jax.nn.gelu(self.gate(x, chunk.live)), chunk.live)
+
+        return y, Recurrence(
+            hidden=state.hidden.at[chunk.slots].set(hidden, mode="drop"),
+            conv_tail=state.conv_tail.at[chunk.slots].set(tail, mode="drop"),
+        )
