@@ -1,0 +1,1 @@
+"""Tokenizers, chat templates, incremental decoding and stop strings. No JAX."""
