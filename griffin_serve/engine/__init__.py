@@ -1,0 +1,1 @@
+"""Continuous batching: the scheduler plans, the runner computes, the engine joins them."""

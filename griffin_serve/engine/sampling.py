@@ -1,0 +1,153 @@
+"""Choose and score one token a row, on the device. Exact, and with no sort of the vocabulary.
+
+The vocabulary is viewed as a square of blocks. Each search first picks a block from one summary
+a block, and then looks inside that block alone.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Bool, Float32, Int32, UInt32
+
+from griffin_serve.engine.request import MAX_TOP_LOGPROBS
+
+GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
+NOT_FORCED = -1
+
+Blocks = Float32[Array, "rows blocks block"]
+PerRow = Float32[Array, " rows"]
+Tokens = Int32[Array, " rows"]
+
+
+class SamplingRows(NamedTuple):
+    temperature: PerRow
+    top_p: PerRow
+    top_k: Int32[Array, " rows"]  # 0 or less: no limit.
+    seed: UInt32[Array, "rows 2"]
+    position: Int32[Array, " rows"]  # With the seed, it alone decides a row's random numbers.
+    forced: Tokens  # A prompt's token to score instead of choosing one, or NOT_FORCED.
+    wants_top: Bool[Array, " rows"]
+
+
+class Choices(NamedTuple):
+    tokens: Tokens
+    logprobs: PerRow
+    top_tokens: Int32[Array, "rows top"]
+    top_logprobs: Float32[Array, "rows top"]
+
+
+def choose(logits: Float32[Array, "rows vocab"], rows: SamplingRows) -> Choices:
+    count, vocab = logits.shape
+    block = 1 << math.isqrt(vocab - 1).bit_length()
+    padded = jnp.pad(logits, ((0, 0), (0, -vocab % block)), constant_values=-jnp.inf)
+    blocks = padded.reshape(count, -1, block)
+    block_peaks = blocks.max(-1)
+    peak = block_peaks.max(-1)
+
+    best_block = block_peaks.argmax(-1)
+    greedy = best_block * block + _take(blocks, best_block).argmax(-1)
+    is_random = rows.temperature >= GREEDY_BELOW
+    tokens = _draw(blocks, peak, rows, is_random, otherwise=greedy)
+    tokens = jnp.where(rows.forced == NOT_FORCED, tokens, rows.forced)
+
+    top = min(MAX_TOP_LOGPROBS, vocab)
+    top_logits, top_tokens = lax.cond(
+        rows.wants_top.any(),
+        lambda: _top(blocks, block_peaks, top),
+        lambda: (jnp.zeros((count, top)), jnp.zeros((count, top), jnp.int32)),
+    )
+    # One subtraction for both, since clients compare the two kinds of logprob for equality.
+    normaliser = peak + jnp.log(jnp.exp(blocks - peak[:, None, None]).sum(-1).sum(-1))
+    logprobs = jnp.column_stack([_take(logits, tokens), top_logits]) - normaliser[:, None]
+    return Choices(tokens, logprobs[:, 0], top_tokens, logprobs[:, 1:])
+
+
+def _draw(
+    blocks: Blocks, peak: PerRow, rows: SamplingRows, wanted: Array, otherwise: Tokens
+) -> Tokens:
+    """Top-p by rejection: if the tokens above a draw already fill p, draw again among those.
+
+    The nucleus stays among the candidates in every round, so an accepted draw has exactly the
+    nucleus's distribution. With p = 0.9, nine rows in ten need one round.
+    """
+    _, block_count, block = blocks.shape
+    temperature = jnp.maximum(rows.temperature, GREEDY_BELOW)
+    keys = jax.random.wrap_key_data(rows.seed, impl="threefry2x32")
+
+    def weights_above(floor: PerRow, logits: Blocks) -> Blocks:
+        weights = jnp.exp((logits - peak[:, None, None]) / temperature[:, None, None])
+        return jnp.where(logits > floor[:, None, None], weights, 0.0)
+
+    def gumbel(key: Array, position: Array, number: Array) -> Array:
+        key = jax.random.fold_in(jax.random.fold_in(key, position), number)
+        return jax.random.gumbel(key, (block_count + block,))
+
+    def draw_once(search: _Search) -> _Search:
+        noise = jax.vmap(gumbel, (0, 0, None))(keys, rows.position, search.rounds)
+        which = (jnp.log(search.masses) + noise[:, :block_count]).argmax(-1)
+        inside = _take(blocks, which)
+        weights = weights_above(search.floor, inside[:, None])[:, 0]
+        offset = (jnp.log(weights) + noise[:, block_count:]).argmax(-1)
+        floor = _take(inside, offset)
+        masses = weights_above(floor, blocks).sum(-1)
+        above = masses.sum(-1)
+        rejected = (above >= search.nucleus) & (above > 0) & (rows.top_p < 1)
+        tokens = jnp.where(search.open, which * block + offset, search.tokens)
+        return _Search(
+            search.rounds + 1, search.open & rejected, tokens, floor, masses, search.nucleus
+        )
+
+    def draw() -> Tokens:
+        floor = _top_k_floor(blocks, peak, jnp.where(wanted, rows.top_k, 0))
+        masses = weights_above(floor, blocks).sum(-1)
+        start = _Search(jnp.int32(0), wanted, otherwise, floor, masses, rows.top_p * masses.sum(-1))
+        return lax.while_loop(lambda search: search.open.any(), draw_once, start).tokens
+
+    return lax.cond(wanted.any(), draw, lambda: otherwise)
+
+
+class _Search(NamedTuple):
+    rounds: Int32[Array, ""]
+    open: Bool[Array, " rows"]  # Rows with no accepted draw yet.
+    tokens: Tokens
+    floor: PerRow  # The candidates are the tokens with a higher logit.
+    masses: Float32[Array, "rows blocks"]  # The candidates' weight in each block.
+    nucleus: PerRow  # The weight that the nucleus must reach.
+
+
+def _top_k_floor(blocks: Blocks, peak: PerRow, top_k: Int32[Array, " rows"]) -> PerRow:
+    """A logit with k tokens above it (more if the k-th is tied), found by bisection."""
+
+    def narrow(bounds: tuple[PerRow, PerRow, Array]) -> tuple[PerRow, PerRow, Array]:
+        low, high, is_open = bounds
+        middle = (low + high) / 2
+        above = (blocks > middle[:, None, None]).sum(-1).sum(-1)
+        is_open &= (low < middle) & (middle < high)
+        low = jnp.where(is_open & (above >= top_k), middle, low)
+        high = jnp.where(is_open & (above < top_k), middle, high)
+        return low, high, is_open & (above != top_k)
+
+    def bisect() -> PerRow:
+        lowest = jnp.where(jnp.isfinite(blocks), blocks, jnp.inf).min((1, 2))
+        start = (lowest - 1 - jnp.abs(lowest), peak, top_k > 0)
+        return lax.while_loop(lambda bounds: bounds[2].any(), narrow, start)[0]
+
+    return lax.cond((top_k > 0).any(), bisect, lambda: jnp.full_like(peak, -jnp.inf))
+
+
+def _top(
+    blocks: Blocks, block_peaks: Float32[Array, "rows blocks"], top: int
+) -> tuple[Float32[Array, "rows top"], Int32[Array, "rows top"]]:
+    """The best n tokens lie in the n blocks with the highest peaks."""
+    count, block_count, block = blocks.shape
+    _, best_blocks = lax.top_k(block_peaks, min(top, block_count))
+    candidates = jnp.take_along_axis(blocks, best_blocks[:, :, None], axis=1)
+    logits, index = lax.top_k(candidates.reshape(count, -1), top)
+    return logits, jnp.take_along_axis(best_blocks, index // block, axis=1) * block + index % block
+
+
+def _take(array: Float32[Array, "rows n ..."], index: Tokens) -> Float32[Array, "rows ..."]:
+    return array[jnp.arange(len(index)), index]

@@ -1,0 +1,98 @@
+"""From settings to an engine that is ready to generate."""
+
+import logging
+import os
+import time
+from pathlib import Path
+
+import jax
+
+from griffin_serve.checkpoint.load import open_checkpoint
+from griffin_serve.checkpoint.placement import place_weights, uses_panels
+from griffin_serve.config import EngineConfig
+from griffin_serve.engine.engine import Engine
+from griffin_serve.engine.request import SamplingParams
+from griffin_serve.engine.runner import Runner
+from griffin_serve.engine.scheduler import Scheduler
+from griffin_serve.engine.shapes import Shapes
+from griffin_serve.kernels.matmul_cpu import instruction_sets
+from griffin_serve.kernels.scan import choose_scan
+from griffin_serve.model.state import empty_state, tree_bytes
+from griffin_serve.text.codec import Prompt
+
+logger = logging.getLogger(__name__)
+
+_CPU_SLOTS, _ACCELERATOR_SLOTS = 32, 128
+_CPU_PREFILL_TOKENS, _ACCELERATOR_PREFILL_TOKENS = 256, 1024
+# A CPU's prompt work between two decode steps, in multiply-adds: 64 tokens of the 2B.
+_CPU_SHARED_PREFILL_WORK = 64 * 2_700_000_000
+
+
+def start_engine(settings: EngineConfig) -> Engine:
+    started = time.monotonic()
+    checkpoint = open_checkpoint(settings)
+    model = checkpoint.model
+    device = jax.devices()[0]
+    dtype = checkpoint.default_dtype if settings.dtype == "auto" else settings.dtype
+    scan = choose_scan(settings.scan, device.platform)
+    scheduler = _make_scheduler(settings, model.parameter_count, device.platform)
+    slots = scheduler.shapes.slots
+
+    logger.info("Model: %s, %s parameters", settings.name, f"{model.parameter_count:,}")
+    if settings.load_format == "dummy":
+        logger.warning("The weights are random, so the output means nothing")
+    logger.info("Device: %s (%s)", device.platform, device.device_kind)
+    logger.info("Kernels: matmul %s, scan %s", _describe_matmul(dtype, device.platform), scan)
+
+    weights = place_weights(model.shapes, checkpoint.read, dtype, device)
+    window = model.config.window
+    state = empty_state(model.config, slots, min(window, settings.max_model_len or window), dtype)
+    logger.info("Weights: %s, %s bytes", dtype, f"{tree_bytes(weights):,}")
+    logger.info("State: %d slots, %s bytes per request", slots, f"{tree_bytes(state) // slots:,}")
+
+    _keep_compiled_programs()
+    runner = Runner(model, weights, state, scheduler.shapes, scan)
+    vocab_size = model.config.vocab_size
+    engine = Engine(runner, scheduler, checkpoint.codec, vocab_size, settings.max_model_len)
+    _run_smallest_request(engine)
+    logger.info("Engine ready in %.1f s", time.monotonic() - started)
+    return engine
+
+
+def _make_scheduler(settings: EngineConfig, parameters: int, platform: str) -> Scheduler:
+    on_cpu = platform == "cpu"
+    slots = settings.max_num_seqs or (_CPU_SLOTS if on_cpu else _ACCELERATOR_SLOTS)
+    if budget := settings.max_num_batched_tokens:
+        return Scheduler(Shapes(slots, budget), budget)
+    if not on_cpu:
+        return Scheduler(Shapes(slots, _ACCELERATOR_PREFILL_TOKENS), _ACCELERATOR_PREFILL_TOKENS)
+    shared = min(max(_CPU_SHARED_PREFILL_WORK // parameters, 16), _CPU_PREFILL_TOKENS)
+    return Scheduler(Shapes(slots, _CPU_PREFILL_TOKENS), shared)
+
+
+def _describe_matmul(dtype: str, platform: str) -> str:
+    if not uses_panels(dtype, platform):
+        return "XLA"
+    if available := instruction_sets():
+        return f"C++ ({available[0]})"
+    logger.warning(
+        "The C++ kernel was not built, so matrix products run on XLA, which is slower. "
+        "Install a C++17 compiler, then install griffin-serve again."
+    )
+    return "XLA"
+
+
+def _keep_compiled_programs() -> None:
+    """Turn on JAX's persistent cache, unless the user has set up their own."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+        jax.config.update("jax_compilation_cache_dir", str(cache / "griffin-serve" / "programs"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _run_smallest_request(engine: Engine) -> None:
+    """Find a broken device now, and not on the first client's time."""
+    params = SamplingParams(max_tokens=0 if engine.max_model_len == 1 else 1)
+    engine.submit(engine.prepare(Prompt([0]), params))
+    while engine.has_work:
+        engine.step()
