@@ -1,0 +1,3 @@
+from griffin_serve.cli import main
+
+main()
