@@ -66,7 +66,6 @@ def idle_sampling(rows: int, slots: int) -> tuple[Int32[np.ndarray, " rows"], Sa
         np.ones(rows, np.float32),
         np.zeros(rows, np.int32),
         np.zeros((rows, 2), np.uint32),
-        np.zeros(rows, np.int32),
         np.full(rows, NOT_FORCED, np.int32),
         np.zeros(rows, bool),
     )

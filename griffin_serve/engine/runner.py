@@ -15,7 +15,7 @@ from griffin_serve.engine.programs import (
     idle_sampling,
 )
 from griffin_serve.engine.request import ScoredToken
-from griffin_serve.engine.sampling import Choices, SamplingRows
+from griffin_serve.engine.sampling import Choices, SamplingRows, random_key
 from griffin_serve.engine.scheduler import Batch, Row
 from griffin_serve.engine.shapes import SCORING_ROWS, Shapes
 from griffin_serve.kernels.scan import ScanKernel
@@ -84,8 +84,7 @@ class Runner:
                 rows.temperature[index] = min(params.temperature, _MAX_TEMPERATURE)
                 rows.top_p[index] = params.top_p
                 rows.top_k[index] = params.top_k if params.top_k < self._vocab_size else 0
-                rows.seed[index] = divmod(row.request.seed, 2**32)
-                rows.position[index] = row.start + row.length
+                rows.key[index] = random_key(row.request.seed, row.start + row.length)
                 rows.wants_top[index] = bool(params.logprobs)
         return slots, rows
 

@@ -16,6 +16,7 @@ from griffin_serve.engine.request import MAX_TOP_LOGPROBS
 
 GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
 NOT_FORCED = -1
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Its multiples are far apart, so nearby seeds share no key.
 
 Blocks = Float32[Array, "rows blocks block"]
 PerRow = Float32[Array, " rows"]
@@ -26,8 +27,7 @@ class SamplingRows(NamedTuple):
     temperature: PerRow
     top_p: PerRow
     top_k: Int32[Array, " rows"]  # 0 or less: no limit.
-    seed: UInt32[Array, "rows 2"]
-    position: Int32[Array, " rows"]  # With the seed, it alone decides a row's random numbers.
+    key: UInt32[Array, "rows 2"]  # From `random_key`.
     forced: Tokens  # A prompt's token to score instead of choosing one, or NOT_FORCED.
     wants_top: Bool[Array, " rows"]
 
@@ -37,6 +37,11 @@ class Choices(NamedTuple):
     logprobs: PerRow
     top_tokens: Int32[Array, "rows top"]
     top_logprobs: Float32[Array, "rows top"]
+
+
+def random_key(seed: int, position: int) -> tuple[int, int]:
+    """A row's random numbers depend on these two alone, and so not on its batch or slot."""
+    return divmod((seed + position * _GOLDEN_RATIO) % 2**64, 2**32)
 
 
 def choose(logits: Float32[Array, "rows vocab"], rows: SamplingRows) -> Choices:
@@ -75,18 +80,17 @@ def _draw(
     """
     _, block_count, block = blocks.shape
     temperature = jnp.maximum(rows.temperature, GREEDY_BELOW)
-    keys = jax.random.wrap_key_data(rows.seed, impl="threefry2x32")
 
     def weights_above(floor: PerRow, logits: Blocks) -> Blocks:
         weights = jnp.exp((logits - peak[:, None, None]) / temperature[:, None, None])
         return jnp.where(logits > floor[:, None, None], weights, 0.0)
 
-    def gumbel(key: Array, position: Array, number: Array) -> Array:
-        key = jax.random.fold_in(jax.random.fold_in(key, position), number)
+    def gumbel(words: UInt32[Array, " 2"]) -> Array:
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
         return jax.random.gumbel(key, (block_count + block,))
 
     def draw_once(search: _Search) -> _Search:
-        noise = jax.vmap(gumbel, (0, 0, None))(keys, rows.position, search.rounds)
+        noise = jax.vmap(gumbel)(rows.key + search.rounds)
         which = (jnp.log(search.masses) + noise[:, :block_count]).argmax(-1)
         inside = _take(blocks, which)
         weights = weights_above(search.floor, inside[:, None])[:, 0]
@@ -103,14 +107,14 @@ def _draw(
     def draw() -> Tokens:
         floor = _top_k_floor(blocks, peak, jnp.where(wanted, rows.top_k, 0))
         masses = weights_above(floor, blocks).sum(-1)
-        start = _Search(jnp.int32(0), wanted, otherwise, floor, masses, rows.top_p * masses.sum(-1))
+        start = _Search(jnp.uint32(0), wanted, otherwise, floor, masses, rows.top_p * masses.sum(-1))
         return lax.while_loop(lambda search: search.open.any(), draw_once, start).tokens
 
     return lax.cond(wanted.any(), draw, lambda: otherwise)
 
 
 class _Search(NamedTuple):
-    rounds: Int32[Array, ""]
+    rounds: UInt32[Array, ""]
     open: Bool[Array, " rows"]  # Rows with no accepted draw yet.
     tokens: Tokens
     floor: PerRow  # The candidates are the tokens with a higher logit.

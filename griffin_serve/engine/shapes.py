@@ -5,9 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 _SHORTEST_CHUNK = 16
-# Prefill shapes grow by four, which keeps start-up short. The padding costs little: the CPU
-# kernel skips it, and an accelerator is bound by reading the weights at the smaller sizes.
-_PREFILL_GROWTH = 4
 # Prompt positions that are scored at a time. A whole chunk's logits would take gigabytes.
 SCORING_ROWS = 32
 
@@ -19,23 +16,33 @@ class BatchShape(NamedTuple):
 
 @dataclass(frozen=True)
 class Shapes:
+    """Each size is the one before it times a growth factor, which trades padding for start-up time.
+
+    Prefill can afford a larger factor: the CPU kernel skips padding, and an accelerator is bound
+    by reading the weights at the smaller sizes.
+    """
+
     slots: int
     prefill_tokens: int
+    decode_growth: int = 2
+    prefill_growth: int = 4
 
     @cached_property
     def decode(self) -> list[BatchShape]:
-        powers = [1 << power for power in range((self.slots - 1).bit_length())]
-        return [BatchShape(rows, 1) for rows in [*powers, self.slots]]
+        sizes = [1]
+        while sizes[-1] < self.slots:
+            sizes.append(min(sizes[-1] * self.decode_growth, self.slots))
+        return [BatchShape(rows, 1) for rows in sizes]
 
     @cached_property
     def prefill(self) -> list[BatchShape]:
         """Smallest first."""
         lengths = [self.prefill_tokens]
-        while lengths[-1] // _PREFILL_GROWTH >= _SHORTEST_CHUNK:
-            lengths.append(lengths[-1] // _PREFILL_GROWTH)
+        while lengths[-1] // self.prefill_growth >= _SHORTEST_CHUNK:
+            lengths.append(lengths[-1] // self.prefill_growth)
         shapes = [
             BatchShape(rows, length)
-            for rows in (_PREFILL_GROWTH**power for power in range(len(lengths)))
+            for rows in (self.prefill_growth**power for power in range(len(lengths)))
             for length in lengths
             if rows <= self.slots and rows * length <= self.prefill_tokens
         ]

@@ -26,6 +26,8 @@ _CPU_SLOTS, _ACCELERATOR_SLOTS = 32, 128
 _CPU_PREFILL_TOKENS, _ACCELERATOR_PREFILL_TOKENS = 256, 1024
 # A CPU's prompt work between two decode steps, in multiply-adds: 64 tokens of the 2B.
 _CPU_SHARED_PREFILL_WORK = 64 * 2_700_000_000
+# Below this many parameters, start-up is all compilation and padding is cheap: use fewer shapes.
+_TINY_MODEL = 20_000_000
 
 
 def start_engine(settings: EngineConfig) -> Engine:
@@ -62,12 +64,14 @@ def start_engine(settings: EngineConfig) -> Engine:
 def _make_scheduler(settings: EngineConfig, parameters: int, platform: str) -> Scheduler:
     on_cpu = platform == "cpu"
     slots = settings.max_num_seqs or (_CPU_SLOTS if on_cpu else _ACCELERATOR_SLOTS)
-    if budget := settings.max_num_batched_tokens:
-        return Scheduler(Shapes(slots, budget), budget)
-    if not on_cpu:
-        return Scheduler(Shapes(slots, _ACCELERATOR_PREFILL_TOKENS), _ACCELERATOR_PREFILL_TOKENS)
-    shared = min(max(_CPU_SHARED_PREFILL_WORK // parameters, 16), _CPU_PREFILL_TOKENS)
-    return Scheduler(Shapes(slots, _CPU_PREFILL_TOKENS), shared)
+    budget = shared = settings.max_num_batched_tokens or (
+        _CPU_PREFILL_TOKENS if on_cpu else _ACCELERATOR_PREFILL_TOKENS
+    )
+    if on_cpu and not settings.max_num_batched_tokens:
+        shared = min(max(_CPU_SHARED_PREFILL_WORK // parameters, 16), budget)
+    if parameters < _TINY_MODEL:
+        return Scheduler(Shapes(slots, budget, decode_growth=8, prefill_growth=8), shared)
+    return Scheduler(Shapes(slots, budget), shared)
 
 
 def _describe_matmul(dtype: str, platform: str) -> str:
