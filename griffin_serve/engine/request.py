@@ -49,7 +49,8 @@ class SamplingParams:
         value = getattr(self, name)
         if value is None and optional:
             return
-        if not (isinstance(value, kind) and low <= value <= high and value != math.inf):
+        is_number = isinstance(value, kind)
+        if not (is_number and low <= value <= high and value != math.inf):
             noun = "an integer" if kind is Integral else "a finite number"
             bounds = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
             raise RequestError(name, f"must be {noun} {bounds}, not {value!r}")

@@ -107,7 +107,9 @@ def _draw(
     def draw() -> Tokens:
         floor = _top_k_floor(blocks, peak, jnp.where(wanted, rows.top_k, 0))
         masses = weights_above(floor, blocks).sum(-1)
-        start = _Search(jnp.uint32(0), wanted, otherwise, floor, masses, rows.top_p * masses.sum(-1))
+        start = _Search(
+            jnp.uint32(0), wanted, otherwise, floor, masses, rows.top_p * masses.sum(-1)
+        )
         return lax.while_loop(lambda search: search.open.any(), draw_once, start).tokens
 
     return lax.cond(wanted.any(), draw, lambda: otherwise)

@@ -80,12 +80,10 @@ def ring_attention(
 
         def fold_block(carry: tuple[Array, _Softmax]) -> tuple[Array, _Softmax]:
             read, so_far = carry
-            # The last block slides back to fit the ring, and skips what it would read twice.
-            first = jnp.minimum(read, capacity - block)
-            index = first + jnp.arange(block)
+            index = read + jnp.arange(block)
             newest = starts[:, None] - 1
-            at = jnp.where(index >= read, newest - (newest - index) % capacity, -1)
-            old_keys, old_values = (_read(p, slots, first, block).view(ring.dtype) for p in ring)
+            at = jnp.where(index < capacity, newest - (newest - index) % capacity, -1)
+            old_keys, old_values = (_read(pool, slots, index).view(ring.dtype) for pool in ring)
             return read + block, fold(so_far, old_keys, old_values, at)
 
         filled = jnp.minimum(starts.max(), capacity)
@@ -127,13 +125,9 @@ def _fold_keys(
     return _Softmax(peak, so_far.mass * shrink + mass, so_far.total * shrink + total)
 
 
-def _read(pool: RingPool, slots: Int[Array, " rows"], first: Array, size: int) -> RingPool:
-    _, kv_heads, _, head_dim = pool.shape
-
-    def read(slot: Array) -> Array:
-        return lax.dynamic_slice(pool, (slot, 0, first, 0), (1, kv_heads, size, head_dim))[0]
-
-    return jax.vmap(read)(slots)
+def _read(pool: RingPool, slots: Int[Array, " rows"], index: Int[Array, " keys"]) -> RingPool:
+    # Entry by entry: for a gather of longer slices, the TPU compiler transposes the whole pool.
+    return pool.at[slots[:, None], :, index].get(mode="clip").swapaxes(1, 2)
 
 
 def _write(

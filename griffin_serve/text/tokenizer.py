@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import sentencepiece
 import tokenizers
@@ -46,7 +47,7 @@ class SentencePieceTokenizer(Tokenizer):
         self._splitter = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
     def encode(self, text: str) -> list[int]:
-        tokens = []
+        tokens: list[int] = []
         for part in self._splitter.split(text):
             tokens += [self._whole[part]] if part in self._whole else self._model.encode(part)
         return tokens
@@ -67,17 +68,18 @@ class JsonTokenizer(Tokenizer):
     """`tokenizer.json`, with SentencePiece-style or byte-level pieces."""
 
     def __init__(self, path: Path, special_names: set[str]) -> None:
-        loaded = tokenizers.Tokenizer.from_file(str(path))
+        loaded: Any = tokenizers.Tokenizer.from_file(str(path))
         self._byte_level = "ByteLevel" in repr(loaded.decoder)
         # A fine-tune often saves its training lengths, which would cut or pad our prompts.
         if hasattr(loaded, "compile"):  # tokenizers 1.0 separates editing from use.
             loaded.padding = loaded.truncation = None
             self._model = loaded.compile()
+            self._added = self._model.added_tokens
         else:
             loaded.no_padding()
             loaded.no_truncation()
             self._model = loaded
-        self._added = self._model.get_added_tokens_decoder()
+            self._added = loaded.get_added_tokens_decoder()
         named = {token for name in special_names if (token := self.find(name)) is not None}
         self.special_ids = frozenset(named | {i for i, t in self._added.items() if t.special})
 

@@ -1,0 +1,42 @@
+import jax
+import jax.numpy as jnp
+import pytest
+
+from griffin_serve.engine.programs import Lowerer
+from griffin_serve.engine.shapes import BatchShape
+from griffin_serve.kernels.matmul_cpu import Panels, panel_shape
+from griffin_serve.model.presets import PRESETS
+from griffin_serve.model.stack import Model
+from griffin_serve.model.state import empty_state, tree_bytes
+
+
+def state_shapes(config, slots):
+    return jax.eval_shape(lambda: empty_state(config, slots, config.window, jnp.bfloat16))
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "state_bytes"),
+    [
+        ("recurrentgemma-2b", 2_682_862_080, 8 * 2 * 2048 * 256 * 2 + 18 * 4 * 2560 * 4),
+        ("recurrentgemma-9b", 8_579_977_216, 12 * 2 * 2048 * 256 * 2 + 26 * 4 * 4096 * 4),
+    ],
+)
+def test_sizes(name, parameters, state_bytes):
+    assert Model(PRESETS[name]).parameter_count == parameters
+    assert tree_bytes(state_shapes(PRESETS[name], 1)) == state_bytes
+
+
+@pytest.mark.parametrize("shape", [BatchShape(1, 1), BatchShape(4, 16)])
+def test_a_cpu_step_of_the_2b_copies_no_ring_and_widens_no_matrix(shape):
+    model = Model(PRESETS["recurrentgemma-2b"])
+    weights = {
+        name: Panels(jax.ShapeDtypeStruct(panel_shape(*size), jnp.uint16), size[1])
+        if name.endswith(".matrix")
+        else jax.ShapeDtypeStruct(size, jnp.float32)
+        for name, size in model.shapes.items()
+    }
+    state = state_shapes(model.config, 32)
+    lowerer = Lowerer(model, weights, state, jnp.zeros(32, jnp.int32), "linear")
+    memory = lowerer.forward(shape).compile().memory_analysis()
+    assert memory.alias_size_in_bytes == tree_bytes(state)
+    assert memory.temp_size_in_bytes < tree_bytes(state[2].keys)
