@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Bool, Float, Float32, Int, Shaped
 
 from griffin_serve.kernels.matmul import precision_for
+from griffin_serve.kernels.ordering import after
 
 RING_BLOCK = 128  # Ring entries read at a time. The cost follows the filled part in these steps.
 _MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
@@ -78,21 +79,19 @@ def ring_attention(
     if capacity:  # Training runs whole sequences, and has no ring.
         block = min(RING_BLOCK, capacity)
 
-        def fold_block(carry: tuple[Array, _Softmax]) -> tuple[Array, _Softmax]:
-            read, so_far = carry
-            index = read + jnp.arange(block)
+        def fold_block(number: Array, so_far: _Softmax) -> _Softmax:
+            index = number * block + jnp.arange(block)
             newest = starts[:, None] - 1
             at = jnp.where(index < capacity, newest - (newest - index) % capacity, -1)
             old_keys, old_values = (_read(pool, slots, index).view(ring.dtype) for pool in ring)
-            return read + block, fold(so_far, old_keys, old_values, at)
+            return fold(so_far, old_keys, old_values, at)
 
         filled = jnp.minimum(starts.max(), capacity)
-        read, softmax = lax.while_loop(lambda c: c[0] < filled, fold_block, (jnp.int32(0), softmax))
+        softmax = lax.fori_loop(0, (filled + block - 1) // block, fold_block, softmax)
 
         # Padding, and entries that this same chunk would overwrite, are sent out of range.
         kept = (offsets < lengths[:, None]) & (offsets >= lengths[:, None] - capacity)
-        # Always true, but it makes the write wait for the loop. Else XLA copies the whole pool.
-        kept &= read >= filled
+        slots = after(softmax.mass, slots)
         index = jnp.where(kept, positions % capacity, capacity)
         ring = Ring(
             _write(ring.keys, slots, index, keys), _write(ring.values, slots, index, values)

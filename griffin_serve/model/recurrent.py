@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import Float32
 
 from griffin_serve.config import ModelConfig
+from griffin_serve.kernels.ordering import after
 from griffin_serve.kernels.scan import Carry, Steps, scan
 from griffin_serve.model.chunk import Chunk
 from griffin_serve.model.layers import Linear, parameter
@@ -72,7 +73,8 @@ class RecurrentBlock(nnx.Module):
         y, hidden = self.lru(y, hidden, chunk)
         y = self.output(y * jax.nn.gelu(self.gate(x, chunk.live)), chunk.live)
 
+        slots = after(y, chunk.slots)
         return y, Recurrence(
-            hidden=state.hidden.at[chunk.slots].set(hidden, mode="drop"),
-            conv_tail=state.conv_tail.at[chunk.slots].set(tail, mode="drop"),
+            hidden=state.hidden.at[slots].set(hidden, mode="drop"),
+            conv_tail=state.conv_tail.at[slots].set(tail, mode="drop"),
         )

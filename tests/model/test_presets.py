@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import pytest
@@ -27,7 +29,7 @@ def test_sizes(name, parameters, state_bytes):
 
 
 @pytest.mark.parametrize("shape", [BatchShape(1, 1), BatchShape(4, 16)])
-def test_a_cpu_step_of_the_2b_copies_no_ring_and_widens_no_matrix(shape):
+def test_a_cpu_step_of_the_2b_copies_no_state_and_widens_no_matrix(shape):
     model = Model(PRESETS["recurrentgemma-2b"])
     weights = {
         name: Panels(jax.ShapeDtypeStruct(panel_shape(*size), jnp.uint16), size[1])
@@ -37,6 +39,8 @@ def test_a_cpu_step_of_the_2b_copies_no_ring_and_widens_no_matrix(shape):
     }
     state = state_shapes(model.config, 32)
     lowerer = Lowerer(model, weights, state, jnp.zeros(32, jnp.int32), "linear")
-    memory = lowerer.forward(shape).compile().memory_analysis()
+    compiled = lowerer.forward(shape).compile()
+    assert not re.search(r"= \w+\[32,\S+ copy\(", compiled.as_text())
+    memory = compiled.memory_analysis()
     assert memory.alias_size_in_bytes == tree_bytes(state)
     assert memory.temp_size_in_bytes < tree_bytes(state[2].keys)
