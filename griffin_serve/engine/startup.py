@@ -1,7 +1,9 @@
 """From settings to an engine that is ready to generate."""
 
+import ctypes
 import logging
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -54,6 +56,7 @@ def start_engine(settings: EngineConfig) -> Engine:
 
     _keep_compiled_programs()
     runner = Runner(model, weights, state, scheduler.shapes, scan)
+    _return_freed_memory()
     vocab_size = model.config.vocab_size
     engine = Engine(runner, scheduler, checkpoint.codec, vocab_size, settings.max_model_len)
     _run_smallest_request(engine)
@@ -92,6 +95,12 @@ def _keep_compiled_programs() -> None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
         jax.config.update("jax_compilation_cache_dir", str(cache / "griffin-serve" / "programs"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def _return_freed_memory() -> None:
+    """glibc would keep what the compiler has freed, which is over 100 MB for the 2B."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _run_smallest_request(engine: Engine) -> None:

@@ -28,7 +28,7 @@ struct Tile {
 };
 
 // How far ahead of its reads a tile asks for weights. Processors do not look across pages.
-constexpr int kPrefetchInputs = 32;
+constexpr int kPrefetchInputs = 64;
 
 // A strip is the 2 * kLanes neighbouring outputs whose weights for one input fill one vector.
 // All the sums of kTokens tokens and kStrips strips stay in registers.
