@@ -16,6 +16,7 @@ from griffin_serve.engine.request import MAX_TOP_LOGPROBS
 
 GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
 NOT_FORCED = -1
+_GROUP_LOGITS = 1 << 20
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Its multiples are far apart, so nearby seeds share no key.
 
 Blocks = Float32[Array, "rows blocks block"]
@@ -45,6 +46,15 @@ def random_key(seed: int, position: int) -> tuple[int, int]:
 
 
 def choose(logits: Float32[Array, "rows vocab"], rows: SamplingRows) -> Choices:
+    """A few rows at a time, so that the passes over their logits stay in the cache."""
+    count, vocab = logits.shape
+    group = max(n for n in range(1, max(_GROUP_LOGITS // vocab, 1) + 1) if count % n == 0)
+    groups = jax.tree.map(lambda array: array.reshape(-1, group, *array.shape[1:]), (logits, rows))
+    choices = lax.map(lambda one: _choose_group(*one), groups)
+    return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), choices)
+
+
+def _choose_group(logits: Float32[Array, "rows vocab"], rows: SamplingRows) -> Choices:
     count, vocab = logits.shape
     block = 1 << math.isqrt(vocab - 1).bit_length()
     padded = jnp.pad(logits, ((0, 0), (0, -vocab % block)), constant_values=-jnp.inf)

@@ -78,7 +78,7 @@ def test_a_row_ignores_its_neighbours_even_those_that_are_not_finite():
     assert not np.isfinite(mixed.logprobs[[1, 3, 5]]).any()
 
 
-@pytest.mark.parametrize("vocab", [7, 1000, 256_000])
+@pytest.mark.parametrize("vocab", [7, 1000, 256_000, 600_000])  # The last runs a row at a time.
 def test_logprobs_are_unfiltered_and_the_top_is_exact(vocab):
     logits = np.random.default_rng(1).normal(0, 3, (3, vocab)).astype(np.float32)
     result = run(logits, 3, temperature=[0, 0.5, 0], top_k=3, forced=[-1, -1, 5], wants_top=True)
