@@ -40,6 +40,12 @@ class ModelConfig:
     tie_embeddings: bool = True
     logit_cap: float | None = 30.0
 
+    def __post_init__(self) -> None:
+        for whole, part in (("rnn_width", "gate_blocks"), ("heads", "kv_heads")):
+            size, count = getattr(self, whole), getattr(self, part)
+            if size % count:
+                raise ConfigError(f"{whole} ({size}) must be a multiple of {part} ({count})")
+
 
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig:

@@ -33,10 +33,15 @@ class _Body(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_means_default(cls, body: Any) -> Any:
+    def _tidy(cls, body: Any) -> Any:
+        """Null means the default. 12.0 means 12, since many clients have one kind of number."""
         if not isinstance(body, dict):
             return body
-        return {key: value for key, value in body.items() if value is not None}
+        return {
+            key: int(value) if isinstance(value, float) and value.is_integer() else value
+            for key, value in body.items()
+            if value is not None
+        }
 
 
 class StreamOptions(_Body):

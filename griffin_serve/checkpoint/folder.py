@@ -26,7 +26,8 @@ def find_folder(name: str, *, with_weights: bool) -> Path:
     path = Path(name).expanduser()
     if path.is_file():
         raise CheckpointError(f"{name} is a file. Give the folder that holds config.json.")
-    if not path.is_dir():
+    is_local = path.is_dir()
+    if not is_local:
         if not _HUB_ID.fullmatch(name):
             raise CheckpointError(
                 f"{name!r} is not a folder, a Hub id such as google/recurrentgemma-2b-it, "
@@ -34,13 +35,16 @@ def find_folder(name: str, *, with_weights: bool) -> Path:
             )
         path = _download(name, _SMALL_FILES + ["model*.safetensors"] * with_weights)
 
-    if (path / "adapter_config.json").exists() and not any(path.glob("model*.safetensors*")):
+    has_config = (path / "config.json").exists()
+    # A merged model may still hold an adapter's files.
+    lacks_weights = (is_local or with_weights) and not any(path.glob("model*.safetensors*"))
+    if (path / "adapter_config.json").exists() and (lacks_weights or not has_config):
         base = read_json(path / "adapter_config.json").get("base_model_name_or_path")
         has_tokenizer = any(path.glob("tokenizer*"))
         raise CheckpointError(
             _MERGE_ADAPTER.format(name=name, base=name if has_tokenizer else base)
         )
-    if not (path / "config.json").exists():
+    if not has_config:
         inner = sorted(str(config.parent) for config in path.glob("*/config.json"))
         hint = f" Did you mean {inner[0]}?" if inner else ""
         raise CheckpointError(

@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Literal
@@ -38,10 +38,12 @@ class SamplingParams:
         self._check("top_p", Real, 0, 1)
         self._check("seed", Integral, -(2**63), 2**64 - 1, optional=True)
         self._check("logprobs", Integral, 0, MAX_TOP_LOGPROBS, optional=True)
-        stops = (self.stop,) if isinstance(self.stop, str) else tuple(self.stop)
-        if not all(isinstance(stop, str) and stop for stop in stops):
-            raise RequestError("stop", "each stop string must be text that is not empty")
-        object.__setattr__(self, "stop", stops)
+        stops = (self.stop,) if isinstance(self.stop, str) else self.stop
+        if not _is_list_of(stops, str) or "" in stops:
+            raise RequestError("stop", "must be a string or a list of strings, none of them empty")
+        object.__setattr__(self, "stop", tuple(stops))
+        if not _is_list_of(self.stop_token_ids, Integral):
+            raise RequestError("stop_token_ids", "must be a list of token ids")
 
     def _check(
         self, name: str, kind: type, low: float, high: float = math.inf, *, optional: bool = False
@@ -54,6 +56,10 @@ class SamplingParams:
             noun = "an integer" if kind is Integral else "a finite number"
             bounds = f"of {low} or more" if high == math.inf else f"from {low} to {high}"
             raise RequestError(name, f"must be {noun} {bounds}, not {value!r}")
+
+
+def _is_list_of(value: object, kind: type) -> bool:
+    return isinstance(value, Collection) and all(isinstance(item, kind) for item in value)
 
 
 @dataclass(frozen=True, slots=True)

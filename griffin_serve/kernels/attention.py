@@ -6,7 +6,6 @@ ring of W entries gives each token its full window: itself and the W tokens befo
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike

@@ -12,6 +12,7 @@ JSON = {"content-type": "application/json"}
 BAD_FOR_BOTH = [
     ("max_tokens", -1),
     ("max_tokens", "5"),
+    ("max_tokens", 2.5),
     ("temperature", -0.1),
     ("temperature", float("nan")),
     ("temperature", float("inf")),

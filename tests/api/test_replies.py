@@ -74,7 +74,7 @@ def test_nulls_parts_and_harmless_extras_change_nothing(client):
 
     expected = post(client, CHAT, messages=HI, max_tokens=4)["choices"]
     parts = [{"role": "user", "name": "me", "content": [{"type": "text", "text": "Hi"}]}]
-    body = dict.fromkeys(ChatBody.model_fields) | extras | {"messages": parts, "max_tokens": 4}
+    body = dict.fromkeys(ChatBody.model_fields) | extras | {"messages": parts, "max_tokens": 4.0}
     assert post(client, CHAT, **body)["choices"] == expected
 
 

@@ -183,6 +183,7 @@ def with_tensors(edit):
         (with_config(model_type="gpt2"), "model_type is 'gpt2'"),
         (with_config(rope_parameters={"rope_type": "yarn"}), "rope_type is 'yarn'"),
         (with_config(vocab_size=5000), r"shape \[4096, 72\], but config.json implies \[5000, 72\]"),
+        (with_config(num_key_value_heads=2), r"heads \(3\) must be a multiple"),
         (with_config(num_hidden_layers=3), "holds model.layers.3"),
         (with_tensors(lambda t: t.pop(NORM)), f"lacks {NORM}"),
         (with_tensors(lambda t: t.update({NORM: t[NORM].astype(np.int8)})), f"{NORM} is I8"),

@@ -12,7 +12,10 @@ from griffin_serve.checkpoint.folder import DEMO_FOLDER
 from tests.support.threaded_server import run_in_thread
 
 COMMIT = "a" * 40
-FILES = {file.name: file.read_bytes() for file in DEMO_FOLDER.iterdir()} | {"weights.gguf": b"big"}
+FILES = {file.name: file.read_bytes() for file in DEMO_FOLDER.iterdir()} | {
+    "weights.gguf": b"big",
+    "adapter_config.json": b"{}",
+}
 OPEN = """
 import sys
 from griffin_serve import GriffinError

@@ -91,6 +91,12 @@ def test_a_bad_setting_is_named(settings):
         LLM(**settings)
 
 
+@pytest.mark.parametrize("params", [{"stop": None}, {"stop_token_ids": ["1"]}, {"top_k": 2.5}])
+def test_a_bad_sampling_parameter_is_named(params):
+    with pytest.raises(GriffinError, match=f"^{next(iter(params))}: "):
+        SamplingParams(**params)
+
+
 def test_the_package_and_its_command_import_without_jax():
     check = "import sys, griffin_serve.cli; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
