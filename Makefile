@@ -6,7 +6,7 @@ PACKAGE := pyproject.toml setup.py constraints.txt $(wildcard griffin_serve/kern
 ISOLATED := unshare --map-root-user --net \
 	env TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu ALLOW_MULTIPLE_LIBTPU_LOAD=1
 
-.PHONY: serve test test-tpu test-install test-arm lint bench compare demo
+.PHONY: serve test test-tpu test-install test-arm test-trained lint bench compare demo
 
 serve: .venv/.serve
 	$(BIN)/griffin-serve serve $(ARGS)
@@ -17,7 +17,8 @@ test: .venv/.dev .venv-oracle/.ready
 test-tpu: .venv-tpu/.ready
 	$(ISOLATED) .venv-tpu/bin/pytest tests/slow/test_tpu_compile.py $(ARGS)
 
-test-install test-arm: test-%: .venv/.dev
+test-trained: .venv-oracle/.ready
+test-install test-arm test-trained: test-%: .venv/.dev
 	$(BIN)/pytest tests/slow/test_$*.py $(ARGS)
 
 lint: .venv/.dev

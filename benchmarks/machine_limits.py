@@ -83,7 +83,7 @@ def peak_memory(server: Server) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", default="recurrentgemma-2b", choices=PRESETS)
+    parser.add_argument("--preset", default="recurrentgemma-2b", choices=PRESETS, metavar="NAME")
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     config = PRESETS[arguments.preset]

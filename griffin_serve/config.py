@@ -20,31 +20,52 @@ def repeat_pattern(pattern: tuple[BlockKind, ...], layers: int) -> tuple[BlockKi
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The shape of a model. The defaults are RecurrentGemma's."""
+    """The shape of a model. Griffin, Hawk and the Transformers differ only here.
+
+    The defaults are the Griffin paper's.
+    """
 
     blocks: tuple[BlockKind, ...]
     vocab_size: int
     width: int
+    embedding_scale: float = 1.0
+    tie_embeddings: bool = True
+    logit_cap: float | None = None
+    context_length: int | None = None  # The default --max-model-len.
+    norm_eps: float = 1e-6
+    norm_offset: float = 1.0  # Added to a norm's stored scale.
+
     mlp_width: int
-    rnn_width: int
-    gate_blocks: int
+    activation: Literal["gelu", "silu"] = "gelu"
+    mlp_bias: bool = True
+
     heads: int
     head_dim: int
     kv_heads: int = 1
-    window: int = 2048  # A token attends to itself and to this many before it.
-    conv_width: int = 4
+    window: int | None  # A token attends to itself and to this many before it. None: to all.
     rope_base: float = 10_000.0
     rope_fraction: float = 0.5
-    norm_eps: float = 1e-6
-    scale_embeddings: bool = True
-    tie_embeddings: bool = True
-    logit_cap: float | None = 30.0
+    qkv_bias: bool = False
+    attention_output_bias: bool = True
+
+    rnn_width: int = 0
+    gate_blocks: int = 1
+    conv_width: int = 4
+    complex_lru: bool = False  # The CG-LRU: half of the channels are imaginary parts.
 
     def __post_init__(self) -> None:
-        for whole, part in (("rnn_width", "gate_blocks"), ("heads", "kv_heads")):
-            size, count = getattr(self, whole), getattr(self, part)
-            if size % count:
-                raise ConfigError(f"{whole} ({size}) must be a multiple of {part} ({count})")
+        if self.heads % self.kv_heads:
+            raise ConfigError(
+                f"heads ({self.heads}) must be a multiple of kv_heads ({self.kv_heads})"
+            )
+        if self.rnn_width % (unit := self.gate_blocks * self.lru_planes):
+            raise ConfigError(f"rnn_width ({self.rnn_width}) must be a multiple of {unit}")
+        if self.window is None and self.context_length is None:
+            raise ConfigError("global attention needs a context_length")
+
+    @property
+    def lru_planes(self) -> int:
+        return 2 if self.complex_lru else 1
 
 
 @dataclass(frozen=True, kw_only=True)

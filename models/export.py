@@ -17,7 +17,7 @@ def export(config: ModelConfig, weights: dict[str, np.ndarray], corpus: Path, ou
     out.mkdir(parents=True, exist_ok=True)
     tensors = {}
     for name, value in weights.items():
-        stored = locate(name, value.shape, config)
+        stored = locate(name, value.shape, config, "recurrent_gemma")
         tensors[stored.name] = stored.from_ours(value)
     save_file(tensors, out / "model.safetensors", metadata={"format": "pt"})
 

@@ -17,6 +17,7 @@ from jaxtyping import Bool, Float32, Int
 
 from griffin_serve.config import GRIFFIN_PATTERN, ModelConfig, repeat_pattern
 from griffin_serve.model.chunk import Chunk
+from griffin_serve.model.presets import recurrent_gemma_scale
 from griffin_serve.model.random_weights import random_weight
 from griffin_serve.model.stack import Model
 from griffin_serve.model.state import empty_state
@@ -32,6 +33,8 @@ DEMO = ModelConfig(
     gate_blocks=4,
     heads=4,
     head_dim=64,
+    embedding_scale=recurrent_gemma_scale(256),
+    logit_cap=30.0,
     window=64,  # Half a training chat, so that the model learns to work with a full window.
 )
 BATCH = 32

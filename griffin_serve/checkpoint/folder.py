@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from griffin_serve.errors import CheckpointError
-from griffin_serve.model.presets import PRESETS
 
 DEMO_FOLDER = Path(__file__).parents[1] / "demo"
 
@@ -31,7 +30,7 @@ def find_folder(name: str, *, with_weights: bool) -> Path:
         if not _HUB_ID.fullmatch(name):
             raise CheckpointError(
                 f"{name!r} is not a folder, a Hub id such as google/recurrentgemma-2b-it, "
-                f"or a preset ({', '.join(PRESETS)})."
+                "or a preset such as recurrentgemma-2b, griffin-100m, hawk-1.3b or mqa-7b."
             )
         path = _download(name, _SMALL_FILES + ["model*.safetensors"] * with_weights)
 

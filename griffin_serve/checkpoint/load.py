@@ -43,14 +43,14 @@ def open_checkpoint(settings: EngineConfig) -> Checkpoint:
 
     # The small files come first, so that a wrong model is refused before gigabytes are fetched.
     folder = find_folder(name, with_weights=False)
-    config = read_config(folder)
+    family, config = read_config(folder)
     if is_random and not has_tokenizer(folder):
         return _random(config, stand_in_codec(settings.chat_template), settings)
-    codec = read_codec(folder, settings.chat_template)
+    codec = read_codec(folder, settings.chat_template, always_bos=family != "llama")
     if is_random:
         return _random(config, codec, settings)
 
-    files = TensorFiles(find_folder(name, with_weights=True), config)
+    files = TensorFiles(find_folder(name, with_weights=True), config, family)
     model = _build_model(files.config, settings)
     files.check(model.shapes)
     return Checkpoint(model, codec, files.read, "float32" if files.is_float32 else "bfloat16")
@@ -61,6 +61,7 @@ def _build_model(config: ModelConfig, settings: EngineConfig) -> Model:
 
 
 def _random(config: ModelConfig, codec: TextCodec, settings: EngineConfig) -> Checkpoint:
+    config = replace(config, norm_offset=1.0)  # Random norms have a stored scale of zero.
     return Checkpoint(_build_model(config, settings), codec, _read_random, "bfloat16")
 
 

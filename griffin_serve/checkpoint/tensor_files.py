@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from safetensors import SafetensorError, safe_open
 
+from griffin_serve.checkpoint.config_file import Family
 from griffin_serve.checkpoint.folder import read_json
 from griffin_serve.checkpoint.placement import row_pieces
 from griffin_serve.checkpoint.tensor_names import EMBEDDING, HEAD, locate
@@ -29,7 +30,8 @@ class _Header(NamedTuple):
 
 
 class TensorFiles:
-    def __init__(self, folder: Path, config: ModelConfig) -> None:
+    def __init__(self, folder: Path, config: ModelConfig, family: Family) -> None:
+        self._family = family
         self._folder = folder
         self._headers = _read_headers(folder)
         # The tensors say what the layers are more reliably than config.json does.
@@ -45,7 +47,7 @@ class TensorFiles:
 
     def check(self, shapes: Mapping[str, tuple[int, ...]]) -> None:
         """Refuse a checkpoint that does not hold exactly these weights, before reading any."""
-        wanted = [locate(name, shape, self.config) for name, shape in shapes.items()]
+        wanted = [locate(name, shape, self.config, self._family) for name, shape in shapes.items()]
         if missing := [tensor.name for tensor in wanted if tensor.name not in self._headers]:
             raise CheckpointError(f"{self._folder} lacks {_list_tensors(missing)}.")
         for tensor in wanted:
@@ -69,7 +71,7 @@ class TensorFiles:
     def read(
         self, name: str, shape: tuple[int, ...], rows: slice | None
     ) -> Float[np.ndarray, "..."]:
-        tensor = locate(name, shape, self.config)
+        tensor = locate(name, shape, self.config, self._family)
         if rows is None:
             return tensor.to_ours(self._read_stored(tensor.name, slice(None)), shape)
         if tensor.transposed:

@@ -1,20 +1,16 @@
-"""Where each of our weights is in a Hugging Face RecurrentGemma checkpoint, and in what layout."""
+"""Where each of our weights is in a Hugging Face checkpoint, and in what layout."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
 
+from griffin_serve.checkpoint.config_file import Family
 from griffin_serve.config import ModelConfig
 
 EMBEDDING = "model.embed_tokens.weight"
 HEAD = "lm_head.weight"
 
-_OUTSIDE_LAYERS = {
-    "embedding.matrix": EMBEDDING,
-    "final_norm.scale": "model.final_norm.weight",
-    "head.matrix": HEAD,
-}
 _EVERY_LAYER = {
     "mixer_norm": "temporal_pre_norm.",
     "mlp_norm": "channel_pre_norm.",
@@ -22,7 +18,7 @@ _EVERY_LAYER = {
     "mlp.up": "mlp_block.up_proj.",
     "mlp.down": "mlp_block.down_proj.",
 }
-_MODULES = {
+_GRIFFIN_MODULES = {
     "recurrent": _EVERY_LAYER
     | {
         "mixer.input": "temporal_block.linear_x.",
@@ -41,7 +37,19 @@ _MODULES = {
         "mixer.output": "temporal_block.o_proj.",
     },
 }
-_LEAVES = {"bias": "bias", "decay": "recurrent_param"}  # Every other leaf is a "weight".
+_TRANSFORMER_MODULES = {
+    "mixer_norm": "input_layernorm.",
+    "mixer.query": "self_attn.q_proj.",
+    "mixer.key": "self_attn.k_proj.",
+    "mixer.value": "self_attn.v_proj.",
+    "mixer.output": "self_attn.o_proj.",
+    "mlp_norm": "post_attention_layernorm.",
+    "mlp.gate": "mlp.gate_proj.",
+    "mlp.up": "mlp.up_proj.",
+    "mlp.down": "mlp.down_proj.",
+}
+# Every other leaf is a "weight".
+_LEAVES = {"bias": "bias", "decay": "recurrent_param", "angle": "a_imag_param"}
 
 
 @dataclass(frozen=True)
@@ -60,10 +68,10 @@ class StoredTensor:
         return np.ascontiguousarray(ordered).reshape(self.shape)
 
 
-def locate(name: str, shape: tuple[int, ...], config: ModelConfig) -> StoredTensor:
-    stored_name = _stored_name(name, config)
-    if name.endswith("_gate.matrix"):  # Square, so no shape check would catch a missed transpose.
-        return StoredTensor(stored_name, shape, transposed=True)
+def locate(name: str, shape: tuple[int, ...], config: ModelConfig, family: Family) -> StoredTensor:
+    stored_name = _stored_name(name, config, family)
+    if name.endswith("_gate.matrix"):  # Mostly square, so a shape check would miss a wrong order.
+        return StoredTensor(stored_name, (shape[0], shape[2], shape[1]), transposed=True)
     if name.endswith("_gate.bias"):
         return StoredTensor(stored_name, (config.gate_blocks, shape[0] // config.gate_blocks))
     if name.endswith(".taps"):
@@ -71,9 +79,16 @@ def locate(name: str, shape: tuple[int, ...], config: ModelConfig) -> StoredTens
     return StoredTensor(stored_name, shape[1:] if name.endswith(".matrix") else shape)
 
 
-def _stored_name(name: str, config: ModelConfig) -> str:
-    if name in _OUTSIDE_LAYERS:
-        return _OUTSIDE_LAYERS[name]
+def _stored_name(name: str, config: ModelConfig, family: Family) -> str:
+    is_griffin = family == "recurrent_gemma"
+    outside_layers = {
+        "embedding.matrix": EMBEDDING,
+        "final_norm.scale": "model.final_norm.weight" if is_griffin else "model.norm.weight",
+        "head.matrix": HEAD,
+    }
+    if name in outside_layers:
+        return outside_layers[name]
     _, layer, *module, leaf = name.split(".")
-    prefix = _MODULES[config.blocks[int(layer)]][".".join(module)]
+    modules = _GRIFFIN_MODULES[config.blocks[int(layer)]] if is_griffin else _TRANSFORMER_MODULES
+    prefix = modules[".".join(module)]
     return f"model.layers.{layer}.{prefix}{_LEAVES.get(leaf, 'weight')}"

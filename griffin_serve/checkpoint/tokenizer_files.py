@@ -23,8 +23,12 @@ def has_tokenizer(folder: Path) -> bool:
     return (folder / "tokenizer.json").exists() or (folder / "tokenizer.model").exists()
 
 
-def read_codec(folder: Path, chat_template: str | None) -> TextCodec:
-    """`chat_template` is a file or a template's text, and replaces the folder's own."""
+def read_codec(folder: Path, chat_template: str | None, *, always_bos: bool = True) -> TextCodec:
+    """`chat_template` is a file or a template's text, and replaces the folder's own.
+
+    `always_bos` is for the Gemma family, which needs BOS even where a fine-tuning tool has
+    cleared the tokenizer's setting.
+    """
     settings = read_json(folder / "special_tokens_map.json")
     settings |= read_json(folder / "tokenizer_config.json")
     named = {
@@ -39,10 +43,11 @@ def read_codec(folder: Path, chat_template: str | None) -> TextCodec:
         ends += listed if isinstance(listed, list) else [listed]
 
     source = _given_template(chat_template) or _own_template(folder, settings)
+    bos = tokenizer.find(named["bos_token"])
+    wants_bos = always_bos or settings.get("add_bos_token") or tokenizer.starts_texts_with(bos)
     return TextCodec(
         tokenizer,
-        # Not `add_bos_token`: tools drop or clear it, and the model needs BOS all the same.
-        bos=tokenizer.find(named["bos_token"]),
+        bos=bos if wants_bos else None,
         end_tokens=frozenset(token for token in ends if token is not None),
         chat_template=ChatTemplate(source, named) if source else None,
     )

@@ -15,21 +15,13 @@ from griffin_serve.config import EngineConfig
 from griffin_serve.engine.engine import Engine
 from griffin_serve.engine.request import SamplingParams
 from griffin_serve.engine.runner import Runner
-from griffin_serve.engine.scheduler import Scheduler
-from griffin_serve.engine.shapes import Shapes
+from griffin_serve.engine.sizing import Footprint, length_limit, make_scheduler, ring_capacity
 from griffin_serve.kernels.matmul_cpu import instruction_sets
 from griffin_serve.kernels.scan import choose_scan
 from griffin_serve.model.state import empty_state, tree_bytes
 from griffin_serve.text.codec import Prompt
 
 logger = logging.getLogger(__name__)
-
-_CPU_SLOTS, _ACCELERATOR_SLOTS = 32, 128
-_CPU_PREFILL_TOKENS, _ACCELERATOR_PREFILL_TOKENS = 256, 1024
-# A CPU's prompt work between two decode steps, in multiply-adds: 64 tokens of the 2B.
-_CPU_SHARED_PREFILL_WORK = 64 * 2_700_000_000
-# Below this many parameters, start-up is all compilation and padding is cheap: use fewer shapes.
-_TINY_MODEL = 20_000_000
 
 
 def start_engine(settings: EngineConfig) -> Engine:
@@ -39,8 +31,6 @@ def start_engine(settings: EngineConfig) -> Engine:
     device = jax.devices()[0]
     dtype = checkpoint.default_dtype if settings.dtype == "auto" else settings.dtype
     scan = choose_scan(settings.scan, device.platform)
-    scheduler = _make_scheduler(settings, model.parameter_count, device.platform)
-    slots = scheduler.shapes.slots
 
     logger.info("Model: %s, %s parameters", settings.name, f"{model.parameter_count:,}")
     if settings.load_format == "dummy":
@@ -49,32 +39,35 @@ def start_engine(settings: EngineConfig) -> Engine:
     logger.info("Kernels: matmul %s, scan %s", _describe_matmul(dtype, device.platform), scan)
 
     weights = place_weights(model.shapes, checkpoint.read, dtype, device)
-    window = model.config.window
-    state = empty_state(model.config, slots, min(window, settings.max_model_len or window), dtype)
+    max_model_len = length_limit(settings, model.config)
+    capacity = ring_capacity(model.config, max_model_len)
+    footprint = Footprint(
+        parameters=model.parameter_count,
+        request_bytes=tree_bytes(
+            jax.eval_shape(lambda: empty_state(model.config, 1, capacity, dtype))
+        ),
+        spare_bytes=_memory_bytes(device) - tree_bytes(weights),
+    )
+    scheduler = make_scheduler(settings, footprint, device.platform)
+    slots = scheduler.shapes.slots
+    state = empty_state(model.config, slots, capacity, dtype)
     logger.info("Weights: %s, %s bytes", dtype, f"{tree_bytes(weights):,}")
-    logger.info("State: %d slots, %s bytes per request", slots, f"{tree_bytes(state) // slots:,}")
+    logger.info("State: %d slots, %s bytes per request", slots, f"{footprint.request_bytes:,}")
 
     _keep_compiled_programs()
     runner = Runner(model, weights, state, scheduler.shapes, scan)
     _return_freed_memory()
     vocab_size = model.config.vocab_size
-    engine = Engine(runner, scheduler, checkpoint.codec, vocab_size, settings.max_model_len)
+    engine = Engine(runner, scheduler, checkpoint.codec, vocab_size, max_model_len)
     _run_smallest_request(engine)
     logger.info("Engine ready in %.1f s", time.monotonic() - started)
     return engine
 
 
-def _make_scheduler(settings: EngineConfig, parameters: int, platform: str) -> Scheduler:
-    on_cpu = platform == "cpu"
-    slots = settings.max_num_seqs or (_CPU_SLOTS if on_cpu else _ACCELERATOR_SLOTS)
-    budget = shared = settings.max_num_batched_tokens or (
-        _CPU_PREFILL_TOKENS if on_cpu else _ACCELERATOR_PREFILL_TOKENS
-    )
-    if on_cpu and not settings.max_num_batched_tokens:
-        shared = min(max(_CPU_SHARED_PREFILL_WORK // parameters, 16), budget)
-    if parameters < _TINY_MODEL:
-        return Scheduler(Shapes(slots, budget, decode_growth=8, prefill_growth=8), shared)
-    return Scheduler(Shapes(slots, budget), shared)
+def _memory_bytes(device: jax.Device) -> int:
+    if limit := (device.memory_stats() or {}).get("bytes_limit"):
+        return limit
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _describe_matmul(dtype: str, platform: str) -> str:

@@ -1,7 +1,8 @@
-"""Local attention over a chunk of new tokens and a ring of older keys and values.
+"""Attention over a chunk of new tokens and a ring of older keys and values.
 
 Position p lives at ring index p % capacity. A chunk attends first and writes afterwards, so a
-ring of W entries gives each token its full window: itself and the W tokens before it.
+ring of W entries gives each token its full window: itself and the W tokens before it. Global
+attention is the same with no window, and a ring that is too long ever to wrap.
 """
 
 from typing import NamedTuple
@@ -54,7 +55,7 @@ def ring_attention(
     slots: Int[Array, " rows"],
     starts: Int[Array, " rows"],
     lengths: Int[Array, " rows"],
-    window: int,
+    window: int | None,
 ) -> tuple[Queries, Ring]:
     """Attend, then write the chunk's first `lengths` entries into each row's slot."""
     # Round first, so that a result does not depend on whether a key came from the ring.
@@ -67,7 +68,9 @@ def ring_attention(
     def fold(so_far: _Softmax | None, keys: Entries, values: Entries, at: Array) -> _Softmax:
         """Add keys whose positions are `at`. A negative position is an empty entry."""
         distance = positions[:, :, None] - at[:, None, :]
-        visible = (distance >= 0) & (distance <= window) & (at[:, None, :] >= 0)
+        visible = (distance >= 0) & (at[:, None, :] >= 0)
+        if window is not None:
+            visible &= distance <= window
         # A slot's last user may have left NaN behind, which a weight of zero would not remove.
         values = jnp.where(at[:, None, :, None] >= 0, values, 0)
         return _fold_keys(so_far, queries, keys, values, visible)

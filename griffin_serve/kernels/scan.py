@@ -1,17 +1,19 @@
-"""The linear recurrence h[t] = decay[t] * h[t - 1] + drive[t], three ways."""
+"""The linear recurrence h[t] = decay[t] * h[t - 1] + drive[t], three ways.
+
+Each argument is `Planes`, real or complex. `decay` and `drive` are [rows, time, channels], and
+`initial` is [rows, channels].
+"""
 
 from typing import Literal
 
-import jax.numpy as jnp
-from jax import Array, lax
-from jaxtyping import Float32
+from jax import lax
 
 from griffin_serve.config import ScanChoice
+from griffin_serve.kernels.planes import Planes, index, multiply, multiply_add
 
 ScanKernel = Literal["pallas", "pallas-interpreted", "linear", "associative"]
 
-Steps = Float32[Array, "rows time channels"]
-Carry = Float32[Array, "rows channels"]
+_ALL = slice(None)
 
 
 def choose_scan(choice: ScanChoice, platform: str) -> ScanKernel:
@@ -22,11 +24,13 @@ def choose_scan(choice: ScanChoice, platform: str) -> ScanKernel:
     return choice
 
 
-def scan(decay: Steps, drive: Steps, initial: Carry, kernel: ScanKernel) -> tuple[Steps, Carry]:
+def scan(
+    decay: Planes, drive: Planes, initial: Planes, kernel: ScanKernel
+) -> tuple[Planes, Planes]:
     """Return every state, and the last one."""
-    if decay.shape[1] == 1:  # A decode step has nothing to scan, and fuses with its neighbours.
-        final = decay[:, 0] * initial + drive[:, 0]
-        return final[:, None], final
+    if decay[0].shape[1] == 1:  # A decode step has nothing to scan, and fuses with its neighbours.
+        final = multiply_add(index(decay, _ALL, 0), initial, index(drive, _ALL, 0))
+        return index(final, _ALL, None), final
     if kernel == "linear":
         return linear_scan(decay, drive, initial)
     if kernel == "associative":
@@ -37,19 +41,22 @@ def scan(decay: Steps, drive: Steps, initial: Carry, kernel: ScanKernel) -> tupl
     return pallas_scan(decay, drive, initial, interpret=kernel == "pallas-interpreted")
 
 
-def linear_scan(decay: Steps, drive: Steps, initial: Carry) -> tuple[Steps, Carry]:
-    def step(state: Carry, inputs: tuple[Carry, Carry]) -> tuple[Carry, Carry]:
-        state = inputs[0] * state + inputs[1]
+def linear_scan(decay: Planes, drive: Planes, initial: Planes) -> tuple[Planes, Planes]:
+    def step(state: Planes, inputs: tuple[Planes, Planes]) -> tuple[Planes, Planes]:
+        state = multiply_add(inputs[0], state, inputs[1])
         return state, state
 
-    final, states = lax.scan(step, initial, (decay.swapaxes(0, 1), drive.swapaxes(0, 1)))
-    return states.swapaxes(0, 1), final
+    def swap_rows_and_time(planes: Planes) -> Planes:
+        return tuple(plane.swapaxes(0, 1) for plane in planes)
+
+    final, states = lax.scan(step, initial, (swap_rows_and_time(decay), swap_rows_and_time(drive)))
+    return swap_rows_and_time(states), final
 
 
-def associative_scan(decay: Steps, drive: Steps, initial: Carry) -> tuple[Steps, Carry]:
-    def compose(first: tuple[Steps, Steps], then: tuple[Steps, Steps]) -> tuple[Steps, Steps]:
-        return first[0] * then[0], first[1] * then[0] + then[1]
+def associative_scan(decay: Planes, drive: Planes, initial: Planes) -> tuple[Planes, Planes]:
+    def compose(first: tuple[Planes, Planes], then: tuple[Planes, Planes]) -> tuple[Planes, Planes]:
+        return multiply(first[0], then[0]), multiply_add(then[0], first[1], then[1])
 
     total_decay, from_zero = lax.associative_scan(compose, (decay, drive), axis=1)
-    states = total_decay * jnp.expand_dims(initial, 1) + from_zero
-    return states, states[:, -1]
+    states = multiply_add(total_decay, index(initial, _ALL, None), from_zero)
+    return states, index(states, _ALL, -1)

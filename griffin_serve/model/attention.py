@@ -1,4 +1,4 @@
-"""The local multi-query attention block."""
+"""The attention block: local or global, with any number of key/value heads."""
 
 import jax.numpy as jnp
 from flax import nnx
@@ -16,10 +16,12 @@ Heads = Float32[Array, "rows time heads head_dim"]
 class AttentionBlock(nnx.Module):
     def __init__(self, config: ModelConfig) -> None:
         self.config = config
-        self.query = Linear(config.width, config.heads * config.head_dim, bias=False)
-        self.key = Linear(config.width, config.kv_heads * config.head_dim, bias=False)
-        self.value = Linear(config.width, config.kv_heads * config.head_dim, bias=False)
-        self.output = Linear(config.heads * config.head_dim, config.width)
+        self.query = Linear(config.width, config.heads * config.head_dim, bias=config.qkv_bias)
+        self.key = Linear(config.width, config.kv_heads * config.head_dim, bias=config.qkv_bias)
+        self.value = Linear(config.width, config.kv_heads * config.head_dim, bias=config.qkv_bias)
+        self.output = Linear(
+            config.heads * config.head_dim, config.width, bias=config.attention_output_bias
+        )
 
     def __call__(self, x: Activations, ring: Ring, chunk: Chunk) -> tuple[Activations, Ring]:
         config = self.config

@@ -4,6 +4,7 @@ A layer declares only the shapes of its parameters. The values come from a check
 of any size is built without allocating it.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from griffin_serve.kernels.matmul import matmul
 
 Activations = Float32[Array, "*tokens features"]
 Live = Bool[Array, "*tokens"]
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"gelu": jax.nn.gelu, "silu": jax.nn.silu}
 
 
 def parameter(*shape: int) -> nnx.Param[Any]:
@@ -39,17 +42,20 @@ class RMSNorm(nnx.Module):
     def __init__(self, config: ModelConfig) -> None:
         self.scale = parameter(config.width)
         self.eps = config.norm_eps
+        self.offset = config.norm_offset
 
     def __call__(self, x: Activations) -> Activations:
         mean_square = jnp.mean(x * x, axis=-1, keepdims=True)
-        return x * lax.rsqrt(mean_square + self.eps) * (1 + self.scale[...])
+        return x * lax.rsqrt(mean_square + self.eps) * (self.offset + self.scale[...])
 
 
 class GatedMLP(nnx.Module):
     def __init__(self, config: ModelConfig) -> None:
-        self.gate = Linear(config.width, config.mlp_width)
-        self.up = Linear(config.width, config.mlp_width)
-        self.down = Linear(config.mlp_width, config.width)
+        self.gate = Linear(config.width, config.mlp_width, bias=config.mlp_bias)
+        self.up = Linear(config.width, config.mlp_width, bias=config.mlp_bias)
+        self.down = Linear(config.mlp_width, config.width, bias=config.mlp_bias)
+        self.activation = config.activation
 
     def __call__(self, x: Activations, live: Live) -> Activations:
-        return self.down(jax.nn.gelu(self.gate(x, live)) * self.up(x, live), live)
+        gate = _ACTIVATIONS[self.activation](self.gate(x, live))
+        return self.down(gate * self.up(x, live), live)

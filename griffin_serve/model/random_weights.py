@@ -17,6 +17,8 @@ def random_weight(
     if leaf == "decay":  # As in the paper, the slowest decay of a channel is in [0.9, 0.999].
         log_a = np.log(rng.uniform(0.9, 0.999, shape))
         return np.log(np.expm1(-log_a / DECAY_POWER)).astype(np.float32)
+    if leaf == "angle":
+        return rng.uniform(0, math.pi / 10, shape).astype(np.float32)
     fan_in = shape[0] if leaf == "taps" else shape[-1]
     # Uniform, because it is several times quicker to draw than normal.
     values = rng.random(shape, np.float32)

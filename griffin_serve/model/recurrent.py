@@ -8,13 +8,16 @@ from jaxtyping import Float32
 
 from griffin_serve.config import ModelConfig
 from griffin_serve.kernels.ordering import after
-from griffin_serve.kernels.scan import Carry, Steps, scan
+from griffin_serve.kernels.planes import Planes
+from griffin_serve.kernels.scan import scan
 from griffin_serve.model.chunk import Chunk
 from griffin_serve.model.layers import Linear, parameter
 from griffin_serve.model.state import Recurrence
 
 DECAY_POWER = 8.0  # The paper's c.
 
+Steps = Float32[Array, "rows time channels"]
+Carry = Float32[Array, "rows channels"]
 Tail = Float32[Array, "rows conv_width-1 channels"]
 
 
@@ -35,13 +38,19 @@ class CausalConv(nnx.Module):
 
 
 class RGLRU(nnx.Module):
-    """h = a h + sqrt(1 - a²) i x, where log a = -c r softplus(decay), and r and i are gates."""
+    """h = a h + sqrt(1 - |a|²) i x, where log |a| = -c r softplus(decay), and r and i are gates.
+
+    In the complex form, the CG-LRU, a also turns by r * angle, and the second half of the
+    channels holds the imaginary parts of the first.
+    """
 
     def __init__(self, config: ModelConfig) -> None:
-        width = config.rnn_width
-        self.recurrence_gate = Linear(width, width, blocks=config.gate_blocks)
-        self.input_gate = Linear(width, width, blocks=config.gate_blocks)
-        self.decay = parameter(width)
+        self.planes = config.lru_planes
+        units = config.rnn_width // self.planes
+        self.recurrence_gate = Linear(config.rnn_width, units, blocks=config.gate_blocks)
+        self.input_gate = Linear(config.rnn_width, units, blocks=config.gate_blocks)
+        self.decay = parameter(units)
+        self.angle = parameter(units) if config.complex_lru else None
 
     def __call__(self, x: Steps, hidden: Carry, chunk: Chunk) -> tuple[Steps, Carry]:
         r = jax.nn.sigmoid(self.recurrence_gate(x, chunk.live))
@@ -51,9 +60,17 @@ class RGLRU(nnx.Module):
         is_first = chunk.positions[:, :, None] == 0
         share = jnp.where(is_first, 1.0, jnp.sqrt(-jnp.expm1(2 * log_a)))
         live = chunk.live[:, :, None]
-        decay = jnp.where(live, jnp.exp(log_a), 1.0)
-        drive = jnp.where(live, share * i * x, 0.0)
-        return scan(decay, drive, hidden, chunk.scan)
+        modulus = jnp.where(live, jnp.exp(log_a), 1.0)
+        decay: Planes = (modulus,)
+        if self.angle is not None:
+            turn = jnp.where(live, r * self.angle[...], 0.0)
+            decay = (modulus * jnp.cos(turn), modulus * jnp.sin(turn))
+        drive = tuple(jnp.where(live, share * i * part, 0.0) for part in self._split(x))
+        states, final = scan(decay, drive, self._split(hidden), chunk.scan)
+        return jnp.concatenate(states, axis=-1), jnp.concatenate(final, axis=-1)
+
+    def _split(self, channels: Float32[Array, "... channels"]) -> Planes:
+        return tuple(jnp.split(channels, self.planes, axis=-1))
 
 
 class RecurrentBlock(nnx.Module):

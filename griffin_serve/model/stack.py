@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 from jaxtyping import Float32
@@ -51,10 +50,7 @@ class Stack(nnx.Module):
         )
 
     def __call__(self, state: State, chunk: Chunk) -> tuple[Activations, State]:
-        x = take_rows(self.embedding.matrix.get_value(), chunk.tokens)
-        if self.config.scale_embeddings:
-            # RecurrentGemma was trained with this factor rounded to bfloat16.
-            x = x * float(np.asarray(math.sqrt(self.config.width), jnp.bfloat16))
+        x = take_rows(self.embedding.matrix.get_value(), chunk.tokens) * self.config.embedding_scale
         new_state = []
         for layer, layer_state in zip(self.layers, state, strict=True):
             x, updated = layer(x, layer_state, chunk)

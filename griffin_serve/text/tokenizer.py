@@ -28,6 +28,10 @@ class Tokenizer(ABC):
     def find(self, piece: str) -> int | None:
         """The id of the token with exactly this name."""
 
+    def starts_texts_with(self, token: int | None) -> bool:
+        """Whether the tokenizer's own file asks for this token before every text."""
+        return False
+
 
 class SentencePieceTokenizer(Tokenizer):
     """`tokenizer.model`, and the tokens that a fine-tune added in the JSON files beside it."""
@@ -94,6 +98,9 @@ class JsonTokenizer(Tokenizer):
 
     def find(self, piece: str) -> int | None:
         return self._model.token_to_id(piece)
+
+    def starts_texts_with(self, token: int | None) -> bool:
+        return list(self._model.encode("a").ids)[:1] == [token]
 
 
 class StandInTokenizer(Tokenizer):

@@ -57,6 +57,7 @@ def edit_tensors(folder, edit):
         ({"dtype": "float16", "add_tokens": ["<tool>"]}, "bfloat16"),
         ({"tie_word_embeddings": False, "block_types": ["attention", "recurrent"]}, "float32"),
         ({"num_key_value_heads": 3, "rope_theta": 500.0, "partial_rotary_factor": 1.0}, "float32"),
+        ({"attention_bias": True}, "float32"),
     ],
 )
 def test_variants_that_transformers_writes(oracle, tmp_path, options, default_dtype):
@@ -129,6 +130,17 @@ def test_end_of_turn_ends_a_reply_though_no_file_lists_it(folder):
     assert codec.end_tokens == {1, 77, codec.tokenizer.find("<end_of_turn>")}
 
 
+@pytest.mark.parametrize(
+    ("family", "adds_bos", "bos"), [("gemma", False, 2), ("llama", True, 2), ("llama", False, None)]
+)
+def test_only_llama_follows_the_tokenizers_bos_setting(oracle, tmp_path, family, adds_bos, bos):
+    oracle("write_checkpoint", tmp_path, family=family)
+    edit_json(tmp_path / "tokenizer_config.json", ["add_bos_token"])
+    if not adds_bos:
+        edit_json(tmp_path / "tokenizer.json", post_processor=None)
+    assert load(tmp_path).codec.bos == bos
+
+
 def test_where_a_chat_template_comes_from(folder, tmp_path):
     def rendered(**settings):
         return load(folder, **settings).codec.chat_prompt(HI).text
@@ -182,6 +194,8 @@ def with_tensors(edit):
         (as_missing_shard, "lacks two.safetensors"),
         (with_config(model_type="gpt2"), "model_type is 'gpt2'"),
         (with_config(rope_parameters={"rope_type": "yarn"}), "rope_type is 'yarn'"),
+        (with_config(model_type="llama", rope_scaling={"factor": 8}), "rope_scaling is"),
+        (with_config(model_type="llama", hidden_act="relu"), "hidden_act is 'relu'"),
         (with_config(vocab_size=5000), r"shape \[4096, 72\], but config.json implies \[5000, 72\]"),
         (with_config(num_key_value_heads=2), r"heads \(3\) must be a multiple"),
         (with_config(num_hidden_layers=3), "holds model.layers.3"),

@@ -1,4 +1,7 @@
-"""Logprobs through HTTP against DeepMind's package, on a checkpoint that transformers wrote."""
+"""Logprobs through HTTP on checkpoints that transformers wrote.
+
+The reference is DeepMind's package, or transformers for Gemma and Llama.
+"""
 
 import os
 import subprocess
@@ -13,7 +16,17 @@ from benchmarks.server_process import serve
 from tests.support.helpers import metric, post, random_prompt, wait_until
 
 CHUNK = 64
-Setup = namedtuple("Setup", "flags window tolerance kernels")
+Setup = namedtuple("Setup", "flags window tolerance kernels model", defaults=[{}])
+LONG = ["--max-model-len", "60000"]
+LLAMA = {
+    "family": "llama",
+    "num_attention_heads": 6,
+    "num_key_value_heads": 2,
+    "attention_bias": True,
+    "mlp_bias": True,
+    "rope_theta": 100_000.0,
+}
+# With no local attention, `window` only picks the lengths: 128 is a block of the cache.
 SETUPS = {
     "float32": Setup([], 150, 1e-4, "matmul XLA, scan linear"),
     "bfloat16": Setup(["--dtype", "bfloat16"], 150, 0.05, "matmul C++"),
@@ -21,6 +34,12 @@ SETUPS = {
     "associative": Setup(
         ["--scan", "associative", "--attention-window", "64"], 64, 1e-4, "associative"
     ),
+    "hawk": Setup([], 8, 1e-4, "linear", {"block_types": ["recurrent"]}),
+    "cg-lru": Setup([], 150, 1e-4, "linear", {"lru_only_real": False}),
+    "gemma": Setup(
+        LONG, 128, 1e-4, "XLA", {"family": "gemma", "head_dim": 32, "hidden_act": "gelu"}
+    ),
+    "llama": Setup(LONG, 128, 1e-4, "XLA", LLAMA),
 }
 
 
@@ -30,10 +49,17 @@ def setup(request):
 
 
 @pytest.fixture(scope="module")
-def client(setup, checkpoint):
+def model(setup, oracle, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    oracle("write_checkpoint", folder, **setup.model)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def client(setup, model):
     flags = ["--max-num-seqs", "4", "--max-num-batched-tokens", str(CHUNK), *setup.flags]
     with (
-        serve(checkpoint, *flags) as server,
+        serve(model, *flags) as server,
         httpx.Client(base_url=server.url, timeout=300) as client,
     ):
         assert setup.kernels in server.log
@@ -41,14 +67,17 @@ def client(setup, checkpoint):
 
 
 @pytest.fixture
-def check(client, setup, oracle, checkpoint, record_property):
+def check(client, setup, oracle, model, record_property):
     """Send the prompts in one request, and compare every prompt and generated token."""
 
     def compare(prompts, max_tokens=3):
         settings = {"echo": True, "logprobs": 5, "return_token_ids": True, "ignore_eos": True}
         choices = post(client, prompt=prompts, max_tokens=max_tokens, seed=0, **settings)["choices"]
         sequences = [p + choice["token_ids"] for p, choice in zip(prompts, choices, strict=True)]
-        references = oracle("deepmind_scores", checkpoint, sequences, window=setup.window)
+        if "family" in setup.model:
+            references = [oracle("transformers_scores", model, tokens) for tokens in sequences]
+        else:
+            references = oracle("deepmind_scores", model, sequences, window=setup.window)
         for choice, reference in zip(choices, references, strict=True):
             ours = choice["logprobs"]
             assert ours["token_logprobs"][0] is None
@@ -86,7 +115,7 @@ def test_in_reused_slots(check):
 
 
 def test_joining_while_another_decodes(check, client):
-    body = {"prompt": "Hi", "max_tokens": 10**6, "ignore_eos": True, "stream": True}
+    body = {"prompt": "Hi", "max_tokens": 50_000, "ignore_eos": True, "stream": True}
     with client.stream("POST", "/v1/completions", json=body):
         wait_until(lambda: metric(client, "num_requests_running") == 1)
         check([random_prompt(200), random_prompt(3)])

@@ -8,26 +8,37 @@ from griffin_serve.kernels.scan import choose_scan, scan
 from griffin_serve.kernels.scan_tpu import pallas_scan
 
 
-def inputs(rows, steps, channels):
-    rng = np.random.default_rng(0)
-    decay = rng.uniform(0.8, 1, (rows, steps, channels)).astype(np.float32)
-    drive = rng.standard_normal((rows, steps, channels), np.float32)
-    return decay, drive, rng.standard_normal((rows, channels), np.float32)
+@pytest.fixture(params=[1, 2], ids=["real", "complex"])
+def inputs(request):
+    def make(rows, steps, channels):
+        rng, planes, shape = np.random.default_rng(0), request.param, (rows, steps, channels)
+        decay = rng.uniform(0.8, 1, shape) * np.exp(1j * rng.uniform(0, planes - 1, shape))
+        return (
+            tuple(np.float32([decay.real, decay.imag][:planes])),
+            tuple(rng.standard_normal((planes, *shape), np.float32)),
+            tuple(rng.standard_normal((planes, rows, channels), np.float32)),
+        )
+
+    return make
 
 
-def assert_equals_lax_scan(result, decay, drive, initial):
+def joined(planes):
+    return planes[0] if len(planes) == 1 else planes[0] + 1j * planes[1]
+
+
+def assert_equals_lax_scan(result, *arguments):
     def one_row(decay, drive, initial):
         return lax.scan(lambda h, x: (x[0] * h + x[1],) * 2, initial, (decay, drive))
 
-    final, states = jax.vmap(one_row)(decay, drive, initial)
-    np.testing.assert_allclose(result[0], states, rtol=1e-5, atol=1e-5)
-    np.testing.assert_allclose(result[1], final, rtol=1e-5, atol=1e-5)
+    final, states = jax.vmap(one_row)(*map(joined, arguments))
+    np.testing.assert_allclose(joined(result[0]), states, rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(joined(result[1]), final, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize(
     "shape", [(1, 1, 1), (2, 16, 128), (3, 17, 130), (1, 600, 64), (2, 270, 1200)]
 )
-def test_pallas_kernel_equals_lax_scan(shape):
+def test_pallas_kernel_equals_lax_scan(inputs, shape):
     """Two cores in a random order would expose a time axis that was marked as parallel."""
     arguments = inputs(*shape)
     checks = pltpu.InterpretParams(num_cores_or_threads=2, random_seed=0, detect_races=True)
@@ -38,7 +49,7 @@ def test_pallas_kernel_equals_lax_scan(shape):
 
 @pytest.mark.parametrize("kernel", ["linear", "associative", "pallas-interpreted"])
 @pytest.mark.parametrize("steps", [1, 37])
-def test_each_choice_equals_lax_scan(kernel, steps):
+def test_each_choice_equals_lax_scan(inputs, kernel, steps):
     arguments = inputs(2, steps, 20)
     assert_equals_lax_scan(jax.jit(scan, static_argnums=3)(*arguments, kernel), *arguments)
 

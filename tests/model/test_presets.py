@@ -28,6 +28,14 @@ def test_sizes(name, parameters, state_bytes):
     assert tree_bytes(state_shapes(PRESETS[name], 1)) == state_bytes
 
 
+def test_the_papers_7b_presets_are_deepminds(oracle):
+    for name in ("griffin-7b", "hawk-7b"):
+        config, theirs = PRESETS[name], oracle("deepmind_preset", name)
+        assert {key: getattr(config, key) for key in theirs} == theirs | {
+            "blocks": tuple(theirs["blocks"])
+        }
+
+
 @pytest.mark.parametrize("shape", [BatchShape(1, 1), BatchShape(4, 16)])
 def test_a_cpu_step_of_the_2b_copies_no_state_and_widens_no_matrix(shape):
     model = Model(PRESETS["recurrentgemma-2b"])

@@ -61,6 +61,7 @@ def test_sampling_does_not_copy_the_embedding(lowerer):
 
 
 @pytest.mark.parametrize("shape", [(1, 2, 1), (3, 17, 130), (64, 16, 2560), (8, 4096, 4096)])
-def test_the_kernel_takes_any_length_and_width(on_chip, shape):
-    steps, initial = on_chip(shape, jnp.float32), on_chip(shape[::2], jnp.float32)
+@pytest.mark.parametrize("planes", [1, 2], ids=["real", "complex"])
+def test_the_kernel_takes_any_length_and_width(on_chip, shape, planes):
+    steps, initial = ((on_chip(size, jnp.float32),) * planes for size in (shape, shape[::2]))
     assert kernel_calls(jax.jit(pallas_scan).lower(steps, steps, initial).compile()) == 1
