@@ -5,12 +5,15 @@ ring of W entries gives each token its full window: itself and the W tokens befo
 attention is the same with no window, and a ring that is too long ever to wrap.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
-from jaxtyping import Bool, Float, Float32, Int, Shaped
+from jaxtyping import Float, Float32, Int, Shaped
 
 from griffin_serve.kernels.matmul import precision_for
 from griffin_serve.kernels.ordering import after
@@ -19,6 +22,7 @@ RING_BLOCK = 128  # Ring entries read at a time. The cost follows the filled par
 _MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 
 Queries = Float32[Array, "rows time kv_heads group head_dim"]
+HeadQueries = Float32[Array, "rows kv_heads time group head_dim"]
 Entries = Float[Array, "rows kv_heads keys head_dim"]
 RingPool = Shaped[Array, "slots kv_heads capacity head_dim"]
 
@@ -65,36 +69,20 @@ def ring_attention(
     offsets = jnp.arange(keys.shape[2])
     positions = starts[:, None] + offsets
 
-    def fold(so_far: _Softmax | None, keys: Entries, values: Entries, at: Array) -> _Softmax:
-        """Add keys whose positions are `at`. A negative position is an empty entry."""
-        distance = positions[:, :, None] - at[:, None, :]
-        visible = (distance >= 0) & (at[:, None, :] >= 0)
-        if window is not None:
-            visible &= distance <= window
-        # A slot's last user may have left NaN behind, which a weight of zero would not remove.
-        values = jnp.where(at[:, None, :, None] >= 0, values, 0)
-        return _fold_keys(so_far, queries, keys, values, visible)
-
-    softmax = fold(None, keys, values, jnp.where(offsets < lengths[:, None], positions, -1))
+    at = jnp.where(offsets < lengths[:, None], positions, -1)
+    softmax = _fold_keys(None, queries, positions, keys, values, at, window)
 
     capacity = ring.keys.shape[2]
     if capacity:  # Training runs whole sequences, and has no ring.
-        block = min(RING_BLOCK, capacity)
-
-        def fold_block(number: Array, so_far: _Softmax) -> _Softmax:
-            index = number * block + jnp.arange(block)
-            newest = starts[:, None] - 1
-            at = jnp.where(index < capacity, newest - (newest - index) % capacity, -1)
-            old_keys, old_values = (_read(pool, slots, index).view(ring.dtype) for pool in ring)
-            return fold(so_far, old_keys, old_values, at)
-
-        filled = jnp.minimum(starts.max(), capacity)
-        softmax = lax.fori_loop(0, (filled + block - 1) // block, fold_block, softmax)
+        rows = (softmax, queries, positions, slots)
+        fold = partial(_fold_ring, ring, window)
+        # A CPU gains nothing from batching here, so each row pays only for its own filled part.
+        softmax = lax.platform_dependent(*rows, cpu=partial(_row_by_row, fold), default=fold)
 
         # Padding, and entries that this same chunk would overwrite, are sent out of range.
         kept = (offsets < lengths[:, None]) & (offsets >= lengths[:, None] - capacity)
-        slots = after(softmax.mass, slots)
         index = jnp.where(kept, positions % capacity, capacity)
+        slots = after(softmax.mass, slots)
         ring = Ring(
             _write(ring.keys, slots, index, keys), _write(ring.values, slots, index, values)
         )
@@ -102,13 +90,51 @@ def ring_attention(
     return (softmax.total / softmax.mass).swapaxes(1, 2), ring
 
 
+def _row_by_row(fold: Callable[..., _Softmax], *rows: Any) -> _Softmax:
+    batches_of_one = jax.tree.map(lambda array: array[:, None], rows)
+    return jax.tree.map(lambda array: array[:, 0], lax.map(lambda row: fold(*row), batches_of_one))
+
+
+def _fold_ring(
+    ring: Ring,
+    window: int | None,
+    so_far: _Softmax,
+    queries: HeadQueries,
+    positions: Int[Array, "rows time"],
+    slots: Int[Array, " rows"],
+) -> _Softmax:
+    """Add the ring's keys a block at a time, as far as the fullest of these rows needs."""
+    capacity = ring.keys.shape[2]
+    block = min(RING_BLOCK, capacity)
+    newest = positions[:, :1] - 1
+
+    def fold_block(number: Array, so_far: _Softmax) -> _Softmax:
+        index = number * block + jnp.arange(block)
+        at = jnp.where(index < capacity, newest - (newest - index) % capacity, -1)
+        keys, values = (_read(pool, slots, index).view(ring.dtype) for pool in ring)
+        return _fold_keys(so_far, queries, positions, keys, values, at, window)
+
+    filled = jnp.minimum(newest.max() + 1, capacity)
+    return lax.fori_loop(0, (filled + block - 1) // block, fold_block, so_far)
+
+
 def _fold_keys(
     so_far: _Softmax | None,
-    queries: Float32[Array, "rows kv_heads time group head_dim"],
+    queries: HeadQueries,
+    positions: Int[Array, "rows time"],
     keys: Entries,
     values: Entries,
-    visible: Bool[Array, "rows time keys"],
+    at: Int[Array, "rows keys"],
+    window: int | None,
 ) -> _Softmax:
+    """Add keys whose positions are `at`. A negative position is an empty entry."""
+    distance = positions[:, :, None] - at[:, None, :]
+    visible = (distance >= 0) & (at[:, None, :] >= 0)
+    if window is not None:
+        visible &= distance <= window
+    # A slot's last user may have left NaN behind, which a weight of zero would not remove.
+    values = jnp.where(at[:, None, :, None] >= 0, values, 0)
+
     precision = precision_for(keys)
     scores = jnp.einsum("rhtgd,rhkd->rhtgk", queries, keys.astype(jnp.float32), precision=precision)
     scores = jnp.where(visible[:, None, :, None, :], scores, _MASKED)
