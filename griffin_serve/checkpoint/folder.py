@@ -16,7 +16,7 @@ _MERGE_ADAPTER = (
     "the result:\n"
     "    model = peft.AutoPeftModelForCausalLM.from_pretrained({name!r})\n"
     "    model.merge_and_unload().save_pretrained('merged')\n"
-    "    transformers.AutoTokenizer.from_pretrained({base!r}).save_pretrained('merged')"
+    "    transformers.AutoTokenizer.from_pretrained({tokenizer!r}).save_pretrained('merged')"
 )
 
 
@@ -39,10 +39,8 @@ def find_folder(name: str, *, with_weights: bool) -> Path:
     lacks_weights = (is_local or with_weights) and not any(path.glob("model*.safetensors*"))
     if (path / "adapter_config.json").exists() and (lacks_weights or not has_config):
         base = read_json(path / "adapter_config.json").get("base_model_name_or_path")
-        has_tokenizer = any(path.glob("tokenizer*"))
-        raise CheckpointError(
-            _MERGE_ADAPTER.format(name=name, base=name if has_tokenizer else base)
-        )
+        tokenizer = name if has_tokenizer(path) else base
+        raise CheckpointError(_MERGE_ADAPTER.format(name=name, tokenizer=tokenizer))
     if not has_config:
         inner = sorted(str(config.parent) for config in path.glob("*/config.json"))
         hint = f" Did you mean {inner[0]}?" if inner else ""
@@ -51,6 +49,10 @@ def find_folder(name: str, *, with_weights: bool) -> Path:
             f"its shards, and tokenizer.model or tokenizer.json.{hint}"
         )
     return path
+
+
+def has_tokenizer(folder: Path) -> bool:
+    return (folder / "tokenizer.json").exists() or (folder / "tokenizer.model").exists()
 
 
 def read_text(path: Path) -> str:

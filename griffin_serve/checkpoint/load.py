@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float32
 
 from griffin_serve.checkpoint.config_file import read_config
-from griffin_serve.checkpoint.folder import DEMO_FOLDER, find_folder
+from griffin_serve.checkpoint.folder import DEMO_FOLDER, find_folder, has_tokenizer
 from griffin_serve.checkpoint.placement import ReadWeight, Shape
 from griffin_serve.checkpoint.tensor_files import TensorFiles
-from griffin_serve.checkpoint.tokenizer_files import has_tokenizer, read_codec, stand_in_codec
+from griffin_serve.checkpoint.tokenizer_files import read_codec, stand_in_codec
 from griffin_serve.config import EngineConfig, ModelConfig
 from griffin_serve.errors import ConfigError
 from griffin_serve.model.presets import PRESETS

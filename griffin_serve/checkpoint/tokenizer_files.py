@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from griffin_serve.checkpoint.folder import read_json, read_text
+from griffin_serve.checkpoint.folder import has_tokenizer, read_json, read_text
 from griffin_serve.errors import CheckpointError, ConfigError
 from griffin_serve.text.chat_template import ChatTemplate
 from griffin_serve.text.codec import TextCodec
@@ -17,10 +17,6 @@ from griffin_serve.text.tokenizer import (
 _GEMMA_TOKENS = {f"{role}_token": f"<{role}>" for role in ("bos", "eos", "pad", "unk")}
 _START_OF_TURN, _END_OF_TURN = "<start_of_turn>", "<end_of_turn>"
 _STAND_IN_TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant: "
-
-
-def has_tokenizer(folder: Path) -> bool:
-    return (folder / "tokenizer.json").exists() or (folder / "tokenizer.model").exists()
 
 
 def read_codec(folder: Path, chat_template: str | None, *, always_bos: bool = True) -> TextCodec:
