@@ -96,6 +96,8 @@ class TextWriter(ChoiceWriter):
 
     def _echo_prompt(self, scores: Sequence[ScoredToken], logprobs: TextLogprobs | None) -> str:
         prompt = self.request.prompt
+        if prompt.text is not None and not logprobs:
+            return prompt.text
         sent = prompt.tokens[prompt.added :]
         detokenizer = Detokenizer(self._tokenizer, show_special=True)
         pieces = [detokenizer.push(token) for token in sent]

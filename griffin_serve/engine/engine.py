@@ -11,7 +11,7 @@ from griffin_serve.engine.scheduler import Batch, Scheduler
 from griffin_serve.errors import RequestError
 from griffin_serve.text.codec import Prompt, TextCodec
 
-# Where a request with no `max_tokens` ends. The model has no limit of its own.
+# Where a request with no `max_tokens` ends. A recurrent model has no limit of its own.
 DEFAULT_OUTPUT_LIMIT = 32_768
 
 
