@@ -1,12 +1,12 @@
 # Each target sets up what it needs. `make serve ARGS="google/recurrentgemma-2b-it"` passes flags.
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGE := pyproject.toml setup.py constraints.txt $(wildcard griffin_serve/kernels/cpu/*)
+PACKAGE := pyproject.toml setup.py constraints.txt $(shell find griffin_serve/kernels/cpu -type f)
 # libtpu asks a cloud metadata address when it starts, so it gets a network with nothing on it.
 ISOLATED := unshare --map-root-user --net \
 	env TPU_SKIP_MDS_QUERY=1 JAX_PLATFORMS=cpu ALLOW_MULTIPLE_LIBTPU_LOAD=1
 
-.PHONY: serve test test-tpu test-install test-arm test-trained lint bench compare demo
+.PHONY: serve test test-tpu test-install test-native test-trained lint bench compare demo
 
 serve: .venv/.serve
 	$(BIN)/griffin-serve serve $(ARGS)
@@ -18,7 +18,7 @@ test-tpu: .venv-tpu/.ready
 	$(ISOLATED) .venv-tpu/bin/pytest tests/slow/test_tpu_compile.py $(ARGS)
 
 test-trained: .venv-oracle/.ready
-test-install test-arm test-trained: test-%: .venv/.dev
+test-install test-native test-trained: test-%: .venv/.dev
 	$(BIN)/pytest tests/slow/test_$*.py $(ARGS)
 
 lint: .venv/.dev

@@ -1,4 +1,4 @@
-"""Builds the optional C++ kernel. Everything else is in pyproject.toml."""
+"""Builds the optional C++ kernels. Everything else is in pyproject.toml."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,8 +17,8 @@ setup(
     ext_modules=[
         Extension(
             "griffin_serve.kernels._cpu",
-            sources=sorted(map(str, SOURCES.glob("*.cc"))),
-            depends=sorted(map(str, SOURCES.glob("*.h"))),
+            sources=sorted(map(str, SOURCES.rglob("*.cc"))),
+            depends=sorted(map(str, SOURCES.rglob("*.h"))),
             include_dirs=xla_headers(),
             extra_compile_args=[
                 "-std=c++17",

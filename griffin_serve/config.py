@@ -1,5 +1,6 @@
 """Model and engine settings. Importing this does not import JAX."""
 
+import re
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Literal, get_args
@@ -16,6 +17,36 @@ GRIFFIN_PATTERN: tuple[BlockKind, ...] = ("recurrent", "recurrent", "attention")
 
 def repeat_pattern(pattern: tuple[BlockKind, ...], layers: int) -> tuple[BlockKind, ...]:
     return tuple(islice(cycle(pattern), layers))
+
+
+def round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit
+
+
+@dataclass(frozen=True)
+class WeightFormat:
+    """A quantised weight: an integer, or a sign with X exponent and Y mantissa bits."""
+
+    bits: int
+    exponent_bits: int | None = None  # None for an integer.
+
+    @classmethod
+    def parse(cls, name: str) -> "WeightFormat":
+        if name in ("int8", "int4"):
+            return cls(int(name[-1]))
+        if fields := re.fullmatch(r"e([0-7])m([0-7])", str(name)):
+            bits = 1 + int(fields[1]) + int(fields[2])
+            if 3 <= bits <= 8:
+                return cls(bits, int(fields[1]))
+        raise ConfigError(
+            "quantization must be int8, int4, or eXmY with 1 + X + Y from 3 to 8 (such as e3m2), "
+            f"not {name!r}"
+        )
+
+    def __str__(self) -> str:
+        if self.exponent_bits is None:
+            return f"int{self.bits}"
+        return f"e{self.exponent_bits}m{self.bits - 1 - self.exponent_bits}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +105,7 @@ class EngineConfig:
 
     model: str | None = None
     dtype: DType = "auto"
+    quantization: str | None = None
     load_format: LoadFormat = "auto"
     scan: ScanChoice = "auto"
     max_num_seqs: int | None = None
@@ -91,6 +123,8 @@ class EngineConfig:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, int) or value < 1):
                 raise ConfigError(f"{name} must be a positive integer, not {value!r}")
+        if self.quantization is not None:
+            WeightFormat.parse(self.quantization)
 
     @property
     def name(self) -> str:

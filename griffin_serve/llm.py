@@ -35,6 +35,7 @@ class LLM:
         model: str | PathLike[str] | None = None,
         *,
         dtype: DType = "auto",
+        quantization: str | None = None,
         load_format: LoadFormat = "auto",
         scan: ScanChoice = "auto",
         max_num_seqs: int | None = None,
@@ -48,6 +49,7 @@ class LLM:
         settings = EngineConfig(
             model=None if model is None else fspath(model),
             dtype=dtype,
+            quantization=quantization,
             load_format=load_format,
             scan=scan,
             max_num_seqs=max_num_seqs,

@@ -1,21 +1,19 @@
 """Open whatever MODEL names: nothing (the demo), a folder, a Hub id or a preset."""
 
-import zlib
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-
-import numpy as np
-from jaxtyping import Float32
 
 from griffin_serve.checkpoint.config_file import read_config
 from griffin_serve.checkpoint.folder import DEMO_FOLDER, find_folder, has_tokenizer
-from griffin_serve.checkpoint.placement import ReadWeight, Shape
+from griffin_serve.checkpoint.pieces import ReadWeight, random_piece
+from griffin_serve.checkpoint.quantized_folder import QuantizedFiles, is_quantized_folder
 from griffin_serve.checkpoint.tensor_files import TensorFiles
 from griffin_serve.checkpoint.tokenizer_files import read_codec, stand_in_codec
-from griffin_serve.config import EngineConfig, ModelConfig
+from griffin_serve.config import EngineConfig, ModelConfig, WeightFormat
 from griffin_serve.errors import ConfigError
+from griffin_serve.kernels.layouts import Storage
 from griffin_serve.model.presets import PRESETS
-from griffin_serve.model.random_weights import random_weight
 from griffin_serve.model.stack import Model
 from griffin_serve.text.codec import TextCodec
 
@@ -27,7 +25,12 @@ class Checkpoint:
     model: Model
     codec: TextCodec
     read: ReadWeight
-    default_dtype: str
+    dtype: str
+    format: WeightFormat | None
+    folder: Path | None = None
+
+    def storage(self, platform: str) -> Storage:
+        return Storage(platform, self.dtype, self.format)
 
 
 def open_checkpoint(settings: EngineConfig) -> Checkpoint:
@@ -50,10 +53,27 @@ def open_checkpoint(settings: EngineConfig) -> Checkpoint:
     if is_random:
         return _random(config, codec, settings)
 
-    files = TensorFiles(find_folder(name, with_weights=True), config, family)
+    folder = find_folder(name, with_weights=True)
+    files: TensorFiles | QuantizedFiles
+    if is_quantized_folder(folder):
+        files = QuantizedFiles(folder, config)
+    else:
+        files = TensorFiles(folder, config, family)
     model = _build_model(files.config, settings)
     files.check(model.shapes)
-    return Checkpoint(model, codec, files.read, "float32" if files.is_float32 else "bfloat16")
+    weight_format = _asked_format(settings) or files.format
+    if files.format not in (None, weight_format):
+        raise ConfigError(f"{name} is already {files.format}. Quantise the original instead.")
+    dtype = _dtype(settings, "float32" if files.is_float32 and not weight_format else "bfloat16")
+    return Checkpoint(model, codec, files.read, dtype, weight_format, folder)
+
+
+def _asked_format(settings: EngineConfig) -> WeightFormat | None:
+    return WeightFormat.parse(settings.quantization) if settings.quantization else None
+
+
+def _dtype(settings: EngineConfig, default: str) -> str:
+    return default if settings.dtype == "auto" else settings.dtype
 
 
 def _build_model(config: ModelConfig, settings: EngineConfig) -> Model:
@@ -62,9 +82,6 @@ def _build_model(config: ModelConfig, settings: EngineConfig) -> Model:
 
 def _random(config: ModelConfig, codec: TextCodec, settings: EngineConfig) -> Checkpoint:
     config = replace(config, norm_offset=1.0)  # Random norms have a stored scale of zero.
-    return Checkpoint(_build_model(config, settings), codec, _read_random, "bfloat16")
-
-
-def _read_random(name: str, shape: Shape, rows: slice | None) -> Float32[np.ndarray, "..."]:
-    rng = np.random.default_rng([zlib.crc32(name.encode()), rows.start if rows else 0])
-    return random_weight(name, (shape[0], rows.stop - rows.start, shape[2]) if rows else shape, rng)
+    model, weight_format = _build_model(config, settings), _asked_format(settings)
+    read = partial(random_piece, weight_format)
+    return Checkpoint(model, codec, read, _dtype(settings, "bfloat16"), weight_format)

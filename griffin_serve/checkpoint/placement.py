@@ -1,67 +1,70 @@
-"""Put weights on the device in the form that its kernels want, with little memory to spare."""
+"""Put weights on the device in the layout that its kernels want."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Float
 
-from griffin_serve.kernels.matmul import Weight
-from griffin_serve.kernels.matmul_cpu import PANEL, Panels, pack_panels, panel_shape
+from griffin_serve.checkpoint.pieces import (
+    ReadWeight,
+    Shape,
+    is_matrix,
+    is_quantizable,
+    matrix_pieces,
+)
+from griffin_serve.kernels.layouts import Storage, Weight, empty_matrix, fill
 from griffin_serve.progress import track
 
-Shape = tuple[int, ...]
-# (name, shape, rows) -> a whole weight, or these rows of each block of a matrix.
-ReadWeight = Callable[[str, Shape, slice | None], Float[np.ndarray, "..."]]
-
-_PIECE_VALUES = 1 << 20
 _READERS = 4
 _ALIGNMENT = 64  # JAX adopts a host array that is aligned like this, and copies any other.
 
 
 def place_weights(
-    shapes: Mapping[str, Shape], read: ReadWeight, dtype: DTypeLike, device: jax.Device
+    shapes: Mapping[str, Shape], read: ReadWeight, storage: Storage, device: jax.Device
 ) -> dict[str, Weight]:
-    """Matrices take `dtype`. The other weights are tiny, and stay float32."""
-
     def place(name: str) -> Weight:
-        shape = shapes[name]
-        if not name.endswith(".matrix"):
-            return jax.device_put(read(name, shape, None).astype(np.float32), device)
-        blocks, out, inputs = shape
-        packed = uses_panels(dtype, device.platform)
-        host = _allocate(panel_shape(*shape), np.uint16) if packed else _allocate(shape, dtype)
-        for rows in row_pieces(out, blocks * inputs):
-            piece = read(name, shape, rows)
-            if packed:
-                host[:, rows.start // PANEL : -(-rows.stop // PANEL)] = pack_panels(piece)
-            else:
-                host[:, rows] = piece
-        placed = jax.device_put(host, device, may_alias=True).block_until_ready()
-        return Panels(placed, out) if packed else placed
+        on_host = _read_weight(name, shapes[name], read, _storage_of(name, storage))
+        return jax.block_until_ready(jax.device_put(on_host, device, may_alias=True))
 
-    with ThreadPoolExecutor(_READERS) as pool:
+    pool = ThreadPoolExecutor(_READERS)
+    try:
         sizes = [math.prod(shape) for shape in shapes.values()]
         placed = track(pool.map(place, shapes), "Loading weights", sizes)
         return dict(zip(shapes, placed, strict=True))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.
 
 
-def uses_panels(dtype: DTypeLike, platform: str) -> bool:
-    return platform == "cpu" and jnp.dtype(dtype) == jnp.bfloat16
+def abstract_weights(shapes: Mapping[str, Shape], storage: Storage) -> dict[str, Weight]:
+    """The same arrays as shapes alone, for sizing and for a compiler."""
+    return {
+        name: empty_matrix(shape, _storage_of(name, storage), jax.ShapeDtypeStruct)
+        if is_matrix(name)
+        else jax.ShapeDtypeStruct(shape, np.float32)  # type: ignore[misc]
+        for name, shape in shapes.items()
+    }
 
 
-def row_pieces(rows: int, row_size: int) -> Iterator[slice]:
-    step = max(_PIECE_VALUES // row_size // PANEL, 1) * PANEL
-    return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
+def _storage_of(name: str, storage: Storage) -> Storage:
+    return storage if is_quantizable(name) else replace(storage, format=None)
+
+
+def _read_weight(name: str, shape: Shape, read: ReadWeight, storage: Storage) -> object:
+    if not is_matrix(name):  # These are tiny, and stay float32.
+        return np.asarray(read(name, shape, None), np.float32)
+    matrix = empty_matrix(shape, storage, _allocate)
+    for rows, piece in matrix_pieces(name, shape, read, storage.format):
+        fill(matrix, rows, piece)
+    return matrix
 
 
 def _allocate(shape: Shape, dtype: DTypeLike) -> np.ndarray:
     """NumPy asks Linux for huge pages, which XLA's own allocator does not."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    raw = np.zeros(size + _ALIGNMENT, np.uint8)
     skip = -raw.ctypes.data % _ALIGNMENT
     return raw[skip : skip + size].view(dtype).reshape(shape)

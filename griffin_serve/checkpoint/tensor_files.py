@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from griffin_serve.checkpoint.config_file import Family
 from griffin_serve.checkpoint.folder import read_json
-from griffin_serve.checkpoint.placement import row_pieces
+from griffin_serve.checkpoint.pieces import row_pieces
 from griffin_serve.checkpoint.tensor_names import EMBEDDING, HEAD, locate
 from griffin_serve.config import BlockKind, ModelConfig
 from griffin_serve.errors import CheckpointError
@@ -22,18 +22,29 @@ from griffin_serve.errors import CheckpointError
 _DERIVED = re.compile(r".*\.(inv_freq|normalizer)")
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     file: Path
     key: str
     dtype: str
     shape: tuple[int, ...]
 
+    def read(self, rows: slice) -> np.ndarray:
+        # Opened for each read: the pages of a file that stayed mapped would count as our memory.
+        with safe_open(self.file, "numpy") as file:
+            return file.get_slice(self.key)[rows]
+
 
 class TensorFiles:
+    format = None  # They are not quantised.
+
     def __init__(self, folder: Path, config: ModelConfig, family: Family) -> None:
         self._family = family
         self._folder = folder
-        self._headers = _read_headers(folder)
+        # A model that was saved without its head has no "model." in its names.
+        self._headers = {
+            key if key == HEAD else "model." + key.removeprefix("model."): header
+            for key, header in read_headers(folder).items()
+        }
         # The tensors say what the layers are more reliably than config.json does.
         self.config = replace(
             config,
@@ -49,7 +60,7 @@ class TensorFiles:
         """Refuse a checkpoint that does not hold exactly these weights, before reading any."""
         wanted = [locate(name, shape, self.config, self._family) for name, shape in shapes.items()]
         if missing := [tensor.name for tensor in wanted if tensor.name not in self._headers]:
-            raise CheckpointError(f"{self._folder} lacks {_list_tensors(missing)}.")
+            raise CheckpointError(f"{self._folder} lacks {list_tensors(missing)}.")
         for tensor in wanted:
             header = self._headers[tensor.name]
             if header.dtype not in ("BF16", "F16", "F32"):
@@ -65,7 +76,7 @@ class TensorFiles:
         unused = self._headers.keys() - {tensor.name for tensor in wanted} - {HEAD}
         if extra := sorted(name for name in unused if not _DERIVED.fullmatch(name)):
             raise CheckpointError(
-                f"{self._folder} holds {_list_tensors(extra)}, for which config.json has no place."
+                f"{self._folder} holds {list_tensors(extra)}, for which config.json has no place."
             )
 
     def read(
@@ -73,16 +84,10 @@ class TensorFiles:
     ) -> Float[np.ndarray, "..."]:
         tensor = locate(name, shape, self.config, self._family)
         if rows is None:
-            return tensor.to_ours(self._read_stored(tensor.name, slice(None)), shape)
+            return tensor.to_ours(self._headers[tensor.name].read(slice(None)), shape)
         if tensor.transposed:
             return self.read(name, shape, None)[:, rows]
-        return self._read_stored(tensor.name, rows)[None]
-
-    def _read_stored(self, name: str, rows: slice) -> Float[np.ndarray, "..."]:
-        # Opened for each read: the pages of a file that stayed mapped would count as our memory.
-        header = self._headers[name]
-        with safe_open(header.file, "numpy") as file:
-            return file.get_slice(header.key)[rows]
+        return self._headers[tensor.name].read(rows)[None]
 
     def _block_kind(self, layer: int, otherwise: BlockKind) -> BlockKind:
         block = f"model.layers.{layer}.temporal_block"
@@ -96,21 +101,19 @@ class TensorFiles:
         if head is None or embedding is None:
             return True
         return head.shape == embedding.shape and all(
-            np.array_equal(self._read_stored(HEAD, rows), self._read_stored(EMBEDDING, rows))
+            np.array_equal(head.read(rows), embedding.read(rows))
             for rows in row_pieces(*head.shape)
         )
 
 
-def _read_headers(folder: Path) -> dict[str, _Header]:
+def read_headers(folder: Path) -> dict[str, Header]:
     headers = {}
     for path in _weight_files(folder):
         try:
             with safe_open(path, "numpy") as file:
                 for key in file.keys():  # noqa: SIM118  It is no dict.
                     tensor = file.get_slice(key)
-                    # A model that was saved without its head has no "model." in its names.
-                    name = key if key == HEAD else "model." + key.removeprefix("model.")
-                    headers[name] = _Header(path, key, tensor.get_dtype(), (*tensor.get_shape(),))
+                    headers[key] = Header(path, key, tensor.get_dtype(), (*tensor.get_shape(),))
         except (SafetensorError, OSError) as error:
             raise CheckpointError(
                 f"{path} is damaged or incomplete ({error}). Download it again; in a git clone, "
@@ -134,6 +137,6 @@ def _weight_files(folder: Path) -> list[Path]:
     return [folder / shard for shard in shards]
 
 
-def _list_tensors(names: list[str]) -> str:
+def list_tensors(names: list[str]) -> str:
     more = f" and {len(names) - 3} more tensors" if len(names) > 3 else ""
     return ", ".join(names[:3]) + more

@@ -14,7 +14,7 @@ from jaxtyping import Float32, Int32
 
 from griffin_serve.engine.sampling import NOT_FORCED, Choices, SamplingRows, choose
 from griffin_serve.engine.shapes import BatchShape, Shapes
-from griffin_serve.kernels.scan import ScanKernel
+from griffin_serve.kernels.choice import Kernels
 from griffin_serve.model.chunk import Chunk
 from griffin_serve.model.stack import Model, Weights
 from griffin_serve.model.state import State
@@ -52,11 +52,11 @@ def sample(
     return last_tokens.at[slots].set(choices.tokens, mode="drop"), choices
 
 
-def idle_chunk(shape: BatchShape, slots: int, scan: ScanKernel) -> Chunk:
+def idle_chunk(shape: BatchShape, slots: int, kernels: Kernels) -> Chunk:
     """Host arrays in which every row is padding, for the caller to fill."""
     zeros = partial(np.zeros, shape.rows, np.int32)
     arrays = (np.zeros(shape, np.int32), zeros() + slots, zeros(), zeros())
-    return Chunk(*arrays, scan=scan)  # type: ignore[arg-type]
+    return Chunk(*arrays, kernels=kernels)  # type: ignore[arg-type]
 
 
 def idle_sampling(rows: int, slots: int) -> tuple[Int32[np.ndarray, " rows"], SamplingRows]:
@@ -80,10 +80,10 @@ class Lowerer:
     weights: Weights
     state: State
     last_tokens: LastTokens
-    scan: ScanKernel
+    kernels: Kernels
 
     def forward(self, shape: BatchShape) -> Lowered:
-        chunk = idle_chunk(shape, self.last_tokens.size, self.scan)
+        chunk = idle_chunk(shape, self.last_tokens.size, self.kernels)
         return forward.lower(self.model, self.weights, self.state, self.last_tokens, chunk)
 
     def sample(self, rows: int) -> Lowered:

@@ -18,7 +18,7 @@ from griffin_serve.engine.request import ScoredToken
 from griffin_serve.engine.sampling import Choices, SamplingRows, random_key
 from griffin_serve.engine.scheduler import Batch, Row
 from griffin_serve.engine.shapes import SCORING_ROWS, Shapes
-from griffin_serve.kernels.scan import ScanKernel
+from griffin_serve.kernels.choice import Kernels
 from griffin_serve.model.chunk import Chunk
 from griffin_serve.model.stack import Model, Weights
 from griffin_serve.model.state import State
@@ -28,15 +28,15 @@ _MAX_TEMPERATURE = 1e30  # Fits float32, and is as flat as any higher one.
 
 class Runner:
     def __init__(
-        self, model: Model, weights: Weights, state: State, shapes: Shapes, scan: ScanKernel
+        self, model: Model, weights: Weights, state: State, shapes: Shapes, kernels: Kernels
     ) -> None:
         self._weights = weights
         self._state = state
         self._slots = shapes.slots
         self._vocab_size = model.config.vocab_size
-        self._scan = scan
+        self._kernels = kernels
         self._last_tokens = jax.device_put(np.zeros(shapes.slots, np.int32))
-        lowerer = Lowerer(model, weights, state, self._last_tokens, scan)
+        lowerer = Lowerer(model, weights, state, self._last_tokens, kernels)
         self._forward, self._sample = compile_programs(lowerer, shapes)
 
     def launch(self, batch: Batch) -> Collect:
@@ -66,7 +66,7 @@ class Runner:
         return collect
 
     def _chunk(self, batch: Batch) -> Chunk:
-        chunk = idle_chunk(batch.shape, self._slots, self._scan)
+        chunk = idle_chunk(batch.shape, self._slots, self._kernels)
         for index, row in enumerate(batch.rows):
             prompt = row.request.prompt.tokens[row.start : row.start + row.length]
             chunk.tokens[index, : row.length] = prompt or FEED_BACK

@@ -10,14 +10,13 @@ from pathlib import Path
 import jax
 
 from griffin_serve.checkpoint.load import open_checkpoint
-from griffin_serve.checkpoint.placement import place_weights, uses_panels
+from griffin_serve.checkpoint.placement import place_weights
 from griffin_serve.config import EngineConfig
 from griffin_serve.engine.engine import Engine
 from griffin_serve.engine.request import SamplingParams
 from griffin_serve.engine.runner import Runner
 from griffin_serve.engine.sizing import Footprint, length_limit, make_scheduler, ring_capacity
-from griffin_serve.kernels.matmul_cpu import instruction_sets
-from griffin_serve.kernels.scan import choose_scan
+from griffin_serve.kernels.choice import choose_kernels, describe_kernels
 from griffin_serve.model.state import empty_state, tree_bytes
 from griffin_serve.text.codec import Prompt
 
@@ -29,33 +28,33 @@ def start_engine(settings: EngineConfig) -> Engine:
     checkpoint = open_checkpoint(settings)
     model = checkpoint.model
     device = jax.devices()[0]
-    dtype = checkpoint.default_dtype if settings.dtype == "auto" else settings.dtype
-    scan = choose_scan(settings.scan, device.platform)
+    storage = checkpoint.storage(device.platform)
+    kernels = choose_kernels(settings.scan, storage)
 
     logger.info("Model: %s, %s parameters", settings.name, f"{model.parameter_count:,}")
     if settings.load_format == "dummy":
         logger.warning("The weights are random, so the output means nothing")
     logger.info("Device: %s (%s)", device.platform, device.device_kind)
-    logger.info("Kernels: matmul %s, scan %s", _describe_matmul(dtype, device.platform), scan)
+    logger.info("Kernels: %s", describe_kernels(kernels, storage))
 
-    weights = place_weights(model.shapes, checkpoint.read, dtype, device)
+    weights = place_weights(model.shapes, checkpoint.read, storage, device)
     max_model_len = length_limit(settings, model.config)
     capacity = ring_capacity(model.config, max_model_len)
     footprint = Footprint(
         parameters=model.parameter_count,
         request_bytes=tree_bytes(
-            jax.eval_shape(lambda: empty_state(model.config, 1, capacity, dtype))
+            jax.eval_shape(lambda: empty_state(model.config, 1, capacity, storage.ring_dtype))
         ),
         spare_bytes=_memory_bytes(device) - tree_bytes(weights),
     )
     scheduler = make_scheduler(settings, footprint, device.platform)
     slots = scheduler.shapes.slots
-    state = empty_state(model.config, slots, capacity, dtype)
-    logger.info("Weights: %s, %s bytes", dtype, f"{tree_bytes(weights):,}")
+    state = empty_state(model.config, slots, capacity, storage.ring_dtype)
+    logger.info("Weights: %s, %s bytes", storage.name, f"{tree_bytes(weights):,}")
     logger.info("State: %d slots, %s bytes per request", slots, f"{footprint.request_bytes:,}")
 
     _keep_compiled_programs()
-    runner = Runner(model, weights, state, scheduler.shapes, scan)
+    runner = Runner(model, weights, state, scheduler.shapes, kernels)
     _return_freed_memory()
     vocab_size = model.config.vocab_size
     engine = Engine(runner, scheduler, checkpoint.codec, vocab_size, max_model_len)
@@ -68,18 +67,6 @@ def _memory_bytes(device: jax.Device) -> int:
     if limit := (device.memory_stats() or {}).get("bytes_limit"):
         return limit
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def _describe_matmul(dtype: str, platform: str) -> str:
-    if not uses_panels(dtype, platform):
-        return "XLA"
-    if available := instruction_sets():
-        return f"C++ ({available[0]})"
-    logger.warning(
-        "The C++ kernel was not built, so matrix products run on XLA, which is slower. "
-        "Install a C++17 compiler, then install griffin-serve again."
-    )
-    return "XLA"
 
 
 def _keep_compiled_programs() -> None:

@@ -7,7 +7,7 @@ attention is the same with no window, and a ring that is too long ever to wrap.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,14 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, Float32, Int, Shaped
 
+from griffin_serve.config import round_up
+from griffin_serve.kernels.attention_cpu import native_attention
 from griffin_serve.kernels.matmul import precision_for
 from griffin_serve.kernels.ordering import after
 
+AttentionKernel = Literal["xla", "c++"]
+
+RING_UNIT = 32  # A ring's capacity and head size are multiples of this, the C++ kernel's panel.
 RING_BLOCK = 128  # Ring entries read at a time. The cost follows the filled part in these steps.
 _MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 
@@ -28,14 +33,16 @@ RingPool = Shaped[Array, "slots kv_heads capacity head_dim"]
 
 
 class Ring(NamedTuple):
-    """bfloat16 is held as raw bits: XLA's CPU back end would widen the whole pool to update it."""
+    """A pool of uint16 holds bfloat16 as raw bits: XLA's CPU back end would widen all of it."""
 
     keys: RingPool
     values: RingPool
 
     @classmethod
-    def empty(cls, shape: tuple[int, int, int, int], dtype: DTypeLike) -> "Ring":
-        stored = jnp.uint16 if jnp.dtype(dtype) == jnp.bfloat16 else dtype
+    def empty(
+        cls, slots: int, kv_heads: int, capacity: int, head_dim: int, stored: DTypeLike
+    ) -> "Ring":
+        shape = (slots, kv_heads, round_up(capacity, RING_UNIT), round_up(head_dim, RING_UNIT))
         return cls(jnp.zeros(shape, stored), jnp.zeros(shape, stored))
 
     @property
@@ -60,12 +67,35 @@ def ring_attention(
     starts: Int[Array, " rows"],
     lengths: Int[Array, " rows"],
     window: int | None,
+    kernel: AttentionKernel,
 ) -> tuple[Queries, Ring]:
-    """Attend, then write the chunk's first `lengths` entries into each row's slot."""
+    """Attend, then write the chunk's first `lengths` entries into each row's slot.
+
+    Each kernel may order a ring's entries in its own way, so a ring stays with one kernel.
+    """
+    head_dim = queries.shape[-1]
+
+    def widen(heads: Array) -> Array:
+        return jnp.pad(heads, [(0, 0)] * (heads.ndim - 1) + [(0, -head_dim % RING_UNIT)])
+
     # Round first, so that a result does not depend on whether a key came from the ring.
-    keys = keys.astype(ring.dtype).swapaxes(1, 2)
-    values = values.astype(ring.dtype).swapaxes(1, 2)
-    queries = queries.swapaxes(1, 2) * queries.shape[-1] ** -0.5
+    new = (widen(keys).astype(ring.dtype), widen(values).astype(ring.dtype))
+    attend = native_attention if kernel == "c++" else _xla_attention
+    y, pools = attend(widen(queries * head_dim**-0.5), *new, ring, slots, starts, lengths, window)
+    return y[..., :head_dim], Ring(*pools)
+
+
+def _xla_attention(
+    queries: Queries,
+    keys: Float[Array, "rows time kv_heads head_dim"],
+    values: Float[Array, "rows time kv_heads head_dim"],
+    ring: Ring,
+    slots: Int[Array, " rows"],
+    starts: Int[Array, " rows"],
+    lengths: Int[Array, " rows"],
+    window: int | None,
+) -> tuple[Queries, Ring]:
+    queries, keys, values = (heads.swapaxes(1, 2) for heads in (queries, keys, values))
     offsets = jnp.arange(keys.shape[2])
     positions = starts[:, None] + offsets
 

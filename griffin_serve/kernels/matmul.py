@@ -1,27 +1,33 @@
 """Products with weight matrices. How a matrix is stored decides which kernel multiplies it."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Bool, Float, Float32, Int
 
-from griffin_serve.kernels.matmul_cpu import Panels, panel_matmul, panel_rows
+from griffin_serve.kernels import native
+from griffin_serve.kernels.layouts import QuantizedColumns, Weight
+from griffin_serve.kernels.matmul_columns import column_matmul, column_rows
+from griffin_serve.kernels.matmul_cpu import Paneled, jax_matmul, native_matmuls, panel_rows
 
-# The diagonal blocks of a matrix, each [out, in]. An ordinary matrix is one block.
-Weight = Float[Array, "blocks out in"] | Panels
 
-
-def matmul(
-    x: Float32[Array, "*tokens blocks*in"], weight: Weight, live: Bool[Array, "*tokens"]
-) -> Float32[Array, "*tokens blocks*out"]:
-    """Multiply each token by the matrix. A kernel may skip the tokens that are not live."""
-    flat = x.reshape(-1, x.shape[-1])
-    if isinstance(weight, Panels):
-        product = panel_matmul(flat, weight, live.reshape(-1))
+def matmuls(
+    x: Float32[Array, "*tokens blocks*in"], weights: Sequence[Any], live: Bool[Array, "*tokens"]
+) -> list[Float32[Array, "*tokens blocks*out"]]:
+    """Multiply each token by matrices of one layout. A kernel may skip tokens that are not live."""
+    flat, live = x.reshape(-1, x.shape[-1]), live.reshape(-1)
+    if isinstance(weights[0], QuantizedColumns):
+        products = [column_matmul(flat, weight) for weight in weights]
+    elif not isinstance(weights[0], Paneled):
+        products = [xla_matmul(flat, weight) for weight in weights]
+    elif native.instruction_sets():
+        products = list(native_matmuls(flat, weights, live))
     else:
-        product = xla_matmul(flat, weight)
-    return product.reshape(*x.shape[:-1], -1)
+        products = [jax_matmul(flat, weight, live) for weight in weights]
+    return [product.reshape(*x.shape[:-1], -1) for product in products]
 
 
 def xla_matmul(
@@ -44,5 +50,8 @@ def precision_for(stored: Float[Array, "..."]) -> lax.Precision:
 
 def take_rows(weight: Weight, rows: Int[Array, "*tokens"]) -> Float32[Array, "*tokens in"]:
     """Look up rows of a one-block matrix, so that a tied embedding is stored only once."""
-    taken = panel_rows(weight, rows) if isinstance(weight, Panels) else weight[0, rows]
-    return taken.astype(jnp.float32)
+    if isinstance(weight, Paneled):
+        return panel_rows(weight, rows.ravel()).reshape(*rows.shape, -1)
+    if isinstance(weight, QuantizedColumns):
+        return column_rows(weight, rows.ravel()).reshape(*rows.shape, -1)
+    return weight[0, rows].astype(jnp.float32)

@@ -1,108 +1,81 @@
-"""The JAX side of the C++ matrix kernel in `cpu/`: its weight layout and its call."""
+"""Products with matrices in panels: the call of the C++ kernel, and its twin in plain JAX."""
 
-import ctypes
-import functools
-import importlib.util
 import math
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
-from jaxtyping import BFloat16, Bool, Float, Float32, Int, UInt16
+from jaxtyping import Bool, Float32, Int, UInt16
 
-PANEL = 32  # Outputs in a panel: one cache line of bfloat16 for each input.
-_TARGET = "griffin_panel_matmul"
+from griffin_serve.config import round_up
+from griffin_serve.kernels import native
+from griffin_serve.kernels.formats import GROUP, dequantize
+from griffin_serve.kernels.layouts import PANEL, Panels, QuantizedPanels
 
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Panels:
-    """A bfloat16 matrix in the order in which the kernel reads it.
-
-    It is held as raw bits, because XLA's CPU back end widens a whole bfloat16 array to index it.
-    """
-
-    bits: UInt16[Array, "blocks panels in 32"]
-    out: int = field(metadata={"static": True})  # Outputs of a block, without the padding.
+Paneled = Panels | QuantizedPanels
+Tokens = Float32[Array, "tokens features"]
 
 
-def panel_shape(blocks: int, out: int, inputs: int) -> tuple[int, int, int, int]:
-    return blocks, -(-out // PANEL), inputs, PANEL
+def native_matmuls(
+    x: Tokens, weights: Sequence[Paneled], live: Bool[Array, " tokens"]
+) -> Sequence[Tokens]:
+    """The matrices share a format. Tokens that are not live cost nothing, and come out as zeros."""
+    bits, exponent_bits = 16, 8
+    if isinstance(weights[0], QuantizedPanels):
+        format = weights[0].format
+        bits = format.bits
+        exponent_bits = -1 if format.exponent_bits is None else format.exponent_bits
+    # The first output is scratch space for the packed tokens. XLA reuses it; malloc would not.
+    widths = [round_up(x.shape[1], GROUP), *(_blocks(one) * one.out for one in weights)]
+    outputs = [jax.ShapeDtypeStruct((len(x), width), jnp.float32) for width in widths]
+    inputs = [x, live, *jax.tree.leaves(weights)]
+    return native.call("matmul", [len(weights), bits, exponent_bits], inputs, outputs)[1:]
 
 
-def pack_panels(
-    rows: Float[np.ndarray, "blocks out in"],
-) -> UInt16[np.ndarray, "blocks panels in 32"]:
-    """Round to bfloat16 and reorder. The result is a strided view, to be copied into place."""
-    blocks, out, inputs = rows.shape
-    bits = rows.astype(jnp.bfloat16, copy=False).view(np.uint16)
-    if out % PANEL:
-        bits = np.pad(bits, ((0, 0), (0, -out % PANEL), (0, 0)))
-    return bits.reshape(blocks, -1, PANEL, inputs).swapaxes(2, 3)
-
-
-def panel_rows(weight: Panels, rows: Int[Array, "*tokens"]) -> BFloat16[Array, "*tokens in"]:
-    return weight.bits[0, rows // PANEL, :, rows % PANEL].view(jnp.bfloat16)
-
-
-def panel_matmul(
-    x: Float32[Array, "tokens blocks*in"], weight: Panels, live: Bool[Array, " tokens"]
-) -> Float32[Array, "tokens blocks*out"]:
-    if available := instruction_sets():
-        return native_panel_matmul(x, weight, live, available[0])
-    return jax_panel_matmul(x, weight, live)
-
-
-def jax_panel_matmul(
-    x: Float32[Array, "tokens blocks*in"], weight: Panels, live: Bool[Array, " tokens"]
-) -> Float32[Array, "tokens blocks*out"]:
-    """The kernel's twin, for an install without it. It widens only a few panels at a time."""
-    blocks, panels, inputs, _ = weight.bits.shape
+def jax_matmul(x: Tokens, weight: Paneled, live: Bool[Array, " tokens"]) -> Tokens:
+    """The twin, which an install without the kernel runs. It widens a few panels at a time."""
+    blocks, panels = _blocks(weight), -(-weight.out // PANEL)
     span = math.gcd(panels, 8)
-    x_blocks = x.reshape(len(x), blocks, inputs)
+    if isinstance(weight, QuantizedPanels) and weight.format.exponent_bits is None:
+        x = round_activations(x)
 
     def multiply(first: Array) -> Float32[Array, "tokens blocks span*32"]:
-        bits = lax.dynamic_slice_in_dim(weight.bits, first, span, axis=1)
-        wide = (bits.astype(jnp.uint32) << 16).view(jnp.float32)
-        return jnp.einsum("tbi,bio->tbo", x_blocks, wide.swapaxes(1, 2).reshape(blocks, inputs, -1))
+        rows = _widen(weight, first + jnp.arange(span)[:, None], jnp.arange(PANEL))
+        rows = rows.reshape(blocks, span * PANEL, -1)
+        return jnp.einsum("tbi,boi->tbo", x.reshape(len(x), blocks, -1), rows)
 
     spans = lax.map(multiply, jnp.arange(0, panels, span))
     product = jnp.moveaxis(spans, 0, 2).reshape(len(x), blocks, -1)[:, :, : weight.out]
     return jnp.where(live[:, None], product.reshape(len(x), -1), 0.0)
 
 
-def native_panel_matmul(
-    x: Float32[Array, "tokens blocks*in"],
-    weight: Panels,
-    live: Bool[Array, " tokens"],
-    instruction_set: str,
-) -> Float32[Array, "tokens blocks*out"]:
-    """Tokens that are not live cost nothing, and come out as zeros."""
-    product = jax.ShapeDtypeStruct((len(x), len(weight.bits) * weight.out), jnp.float32)
-    scratch = jax.ShapeDtypeStruct(x.shape, jnp.float32)  # XLA reuses it; malloc would not.
-    call = jax.ffi.ffi_call(_TARGET, (product, scratch))
-    return call(x, weight.bits, live, instruction_set=instruction_set)[0]
+def round_activations(x: Tokens) -> Tokens:
+    """To int8 with a scale for each group, so that an outlier costs only its own group."""
+    groups = jnp.pad(x, ((0, 0), (0, -x.shape[1] % GROUP))).reshape(len(x), -1, GROUP)
+    largest = jnp.abs(groups).max(-1, keepdims=True)
+    rounded = jnp.round(groups * jnp.where(largest > 1e-30, 127 / largest, 0)) * (largest / 127)
+    return rounded.reshape(len(x), -1)[:, : x.shape[1]]
 
 
-def instruction_sets() -> list[str]:
-    """The kernel's versions that this processor runs, best first. Empty if it was not built."""
-    library = load_library()
-    if library is None:
-        return []
-    library.griffin_instruction_set.restype = ctypes.c_char_p
-    names: list[str] = []
-    while name := library.griffin_instruction_set(len(names)):
-        names.append(name.decode())
-    return names
+def panel_rows(weight: Paneled, rows: Int[Array, " tokens"]) -> Float32[Array, "tokens in"]:
+    return _widen(weight, rows // PANEL, rows % PANEL)[0]
 
 
-@functools.cache
-def load_library() -> ctypes.CDLL | None:
-    spec = importlib.util.find_spec("griffin_serve.kernels._cpu")
-    if spec is None:
-        return None
-    library = ctypes.CDLL(spec.origin)
-    jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(library.GriffinPanelMatmul), "cpu")
-    return library
+def _widen(
+    weight: Paneled, panels: Int[Array, "*rows"], lanes: Int[Array, "*rows"]
+) -> Float32[Array, "blocks *rows in"]:
+    if isinstance(weight, Panels):
+        return jnp.moveaxis(_as_float32(weight.bits[:, panels, :, lanes]), -2, 0)
+    words = jnp.moveaxis(weight.codes[panels, :, :, lanes].view(jnp.int32), -1, 0)
+    values = dequantize(words, _as_float32(weight.scales[panels, :, lanes]), weight.format)
+    rows = jnp.moveaxis(values, 0, -1)
+    return rows.reshape(1, *rows.shape[:-2], -1)[..., : weight.inputs]
+
+
+def _as_float32(bits: UInt16[Array, "..."]) -> Float32[Array, "..."]:
+    return (bits.astype(jnp.uint32) << 16).view(jnp.float32)
+
+
+def _blocks(weight: Paneled) -> int:
+    return len(weight.bits) if isinstance(weight, Panels) else 1

@@ -8,7 +8,7 @@ from jaxtyping import Float32, Int
 from griffin_serve.config import ModelConfig
 from griffin_serve.kernels.attention import Ring, ring_attention
 from griffin_serve.model.chunk import Chunk
-from griffin_serve.model.layers import Activations, Linear
+from griffin_serve.model.layers import Activations, Linear, project
 
 Heads = Float32[Array, "rows time heads head_dim"]
 
@@ -27,14 +27,15 @@ class AttentionBlock(nnx.Module):
         config = self.config
         rows, time, _ = x.shape
         queries, keys, values = (
-            project(x, chunk.live).reshape(rows, time, -1, config.head_dim)
-            for project in (self.query, self.key, self.value)
+            heads.reshape(rows, time, -1, config.head_dim)
+            for heads in project(x, chunk.live, self.query, self.key, self.value)
         )
         queries = rotate(queries, chunk.positions, config)
         keys = rotate(keys, chunk.positions, config)
         queries = queries.reshape(rows, time, config.kv_heads, -1, config.head_dim)
+        place = (chunk.slots, chunk.starts, chunk.lengths)
         y, ring = ring_attention(
-            queries, keys, values, ring, chunk.slots, chunk.starts, chunk.lengths, config.window
+            queries, keys, values, ring, *place, config.window, chunk.kernels.attention
         )
         return self.output(y.reshape(rows, time, -1), chunk.live), ring
 

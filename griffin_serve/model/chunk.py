@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Int
 
-from griffin_serve.kernels.scan import ScanKernel
+from griffin_serve.kernels.choice import Kernels
 
 
 @jax.tree_util.register_dataclass
@@ -23,7 +23,7 @@ class Chunk:
     slots: Int[Array, " rows"]
     starts: Int[Array, " rows"]
     lengths: Int[Array, " rows"]
-    scan: ScanKernel = field(default="linear", metadata={"static": True})
+    kernels: Kernels = field(default=Kernels(), metadata={"static": True})
 
     @property
     def positions(self) -> Int[Array, "rows time"]:

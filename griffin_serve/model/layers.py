@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float32
 
 from griffin_serve.config import ModelConfig
-from griffin_serve.kernels.matmul import matmul
+from griffin_serve.kernels.matmul import matmuls
 
 Activations = Float32[Array, "*tokens features"]
 Live = Bool[Array, "*tokens"]
@@ -34,8 +34,16 @@ class Linear(nnx.Module):
         self.bias = parameter(outputs) if bias else None
 
     def __call__(self, x: Activations, live: Live) -> Activations:
-        product = matmul(x, self.matrix.get_value(), live)
-        return product if self.bias is None else product + self.bias[...]
+        return project(x, live, self)[0]
+
+
+def project(x: Activations, live: Live, *maps: Linear) -> list[Activations]:
+    """Apply several maps to one input, which a kernel then prepares only once."""
+    products = matmuls(x, [one.matrix.get_value() for one in maps], live)
+    return [
+        product if one.bias is None else product + one.bias[...]
+        for one, product in zip(maps, products, strict=True)
+    ]
 
 
 class RMSNorm(nnx.Module):
@@ -57,5 +65,5 @@ class GatedMLP(nnx.Module):
         self.activation = config.activation
 
     def __call__(self, x: Activations, live: Live) -> Activations:
-        gate = _ACTIVATIONS[self.activation](self.gate(x, live))
-        return self.down(gate * self.up(x, live), live)
+        gate, up = project(x, live, self.gate, self.up)
+        return self.down(_ACTIVATIONS[self.activation](gate) * up, live)

@@ -11,7 +11,7 @@ from griffin_serve.kernels.ordering import after
 from griffin_serve.kernels.planes import Planes
 from griffin_serve.kernels.scan import scan
 from griffin_serve.model.chunk import Chunk
-from griffin_serve.model.layers import Linear, parameter
+from griffin_serve.model.layers import Linear, parameter, project
 from griffin_serve.model.state import Recurrence
 
 DECAY_POWER = 8.0  # The paper's c.
@@ -53,8 +53,7 @@ class RGLRU(nnx.Module):
         self.angle = parameter(units) if config.complex_lru else None
 
     def __call__(self, x: Steps, hidden: Carry, chunk: Chunk) -> tuple[Steps, Carry]:
-        r = jax.nn.sigmoid(self.recurrence_gate(x, chunk.live))
-        i = jax.nn.sigmoid(self.input_gate(x, chunk.live))
+        r, i = map(jax.nn.sigmoid, project(x, chunk.live, self.recurrence_gate, self.input_gate))
         log_a = -DECAY_POWER * r * jax.nn.softplus(self.decay[...])
         # The first token has no past to share the state with, so it enters at full size.
         is_first = chunk.positions[:, :, None] == 0
@@ -66,7 +65,7 @@ class RGLRU(nnx.Module):
             turn = jnp.where(live, r * self.angle[...], 0.0)
             decay = (modulus * jnp.cos(turn), modulus * jnp.sin(turn))
         drive = tuple(jnp.where(live, share * i * part, 0.0) for part in self._split(x))
-        states, final = scan(decay, drive, self._split(hidden), chunk.scan)
+        states, final = scan(decay, drive, self._split(hidden), chunk.kernels.scan)
         return jnp.concatenate(states, axis=-1), jnp.concatenate(final, axis=-1)
 
     def _split(self, channels: Float32[Array, "... channels"]) -> Planes:
@@ -86,9 +85,10 @@ class RecurrentBlock(nnx.Module):
         hidden = jnp.where(resumes[:, None], state.hidden[chunk.slots], 0.0)
         tail = jnp.where(resumes[:, None, None], state.conv_tail[chunk.slots], 0.0)
 
-        y, tail = self.conv(self.input(x, chunk.live), tail, chunk)
+        y, gate = project(x, chunk.live, self.input, self.gate)
+        y, tail = self.conv(y, tail, chunk)
         y, hidden = self.lru(y, hidden, chunk)
-        y = self.output(y * jax.nn.gelu(self.gate(x, chunk.live)), chunk.live)
+        y = self.output(y * jax.nn.gelu(gate), chunk.live)
 
         slots = after(y, chunk.slots)
         return y, Recurrence(

@@ -10,7 +10,8 @@ from jax import Array
 from jaxtyping import Float32
 
 from griffin_serve.config import BlockKind, ModelConfig
-from griffin_serve.kernels.matmul import Weight, take_rows
+from griffin_serve.kernels.layouts import Weight
+from griffin_serve.kernels.matmul import take_rows
 from griffin_serve.model.attention import AttentionBlock
 from griffin_serve.model.chunk import Chunk
 from griffin_serve.model.layers import Activations, GatedMLP, Linear, Live, RMSNorm

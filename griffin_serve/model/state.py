@@ -31,7 +31,7 @@ def empty_state(config: ModelConfig, slots: int, ring_capacity: int, dtype: DTyp
         )
 
     def ring() -> Ring:
-        return Ring.empty((slots, config.kv_heads, ring_capacity, config.head_dim), dtype)
+        return Ring.empty(slots, config.kv_heads, ring_capacity, config.head_dim, dtype)
 
     return tuple(recurrence() if kind == "recurrent" else ring() for kind in config.blocks)
 

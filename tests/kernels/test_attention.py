@@ -1,49 +1,81 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from griffin_serve.kernels.attention import Ring, ring_attention
+from tests.support.kernel_versions import VERSIONS, on_version
 
-KV_HEADS, GROUP, HEAD_DIM = 2, 3, 8
-attend = jax.jit(ring_attention, static_argnums=7)
+KV_HEADS = 2
 
 
 def dense_attention(queries, keys, values, window):
     distance = np.subtract.outer(np.arange(len(keys)), np.arange(len(keys)))
-    scores = np.einsum("thgd,khd->hgtk", queries, keys.astype(float)) / HEAD_DIM**0.5
-    weights = np.exp(scores) * ((distance >= 0) & (distance <= window))
-    return np.einsum(
-        "hgtk,khd->thgd", weights / weights.sum(-1, keepdims=True), values.astype(float)
-    )
+    scores = np.einsum("thgd,khd->hgtk", queries, keys.astype(float)) / keys.shape[-1] ** 0.5
+    weights = np.exp(scores) * ((distance >= 0) & (distance <= (window or len(keys))))
+    weights /= weights.sum(-1, keepdims=True)
+    return np.einsum("hgtk,khd->thgd", weights, values.astype(float))
 
 
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-@pytest.mark.parametrize(("window", "chunk"), [(1, 4), (5, 1), (5, 16), (128, 50), (200, 64)])
-def test_ragged_chunks_in_dirty_slots_equal_dense_attention(window, chunk, dtype):
+def check(attend, stored, window, chunk, total, group=3, head_dim=8, atol=1e-5):
+    """Two sequences in ragged chunks, in slots full of NaN, beside a row of padding."""
     rng = np.random.default_rng(0)
-    total = 2 * window + 40
-    queries = rng.standard_normal((3, total + chunk, KV_HEADS, GROUP, HEAD_DIM), np.float32)
-    keys, values = rng.standard_normal((2, 3, total + chunk, KV_HEADS, HEAD_DIM), np.float32)
-    empty = Ring.empty((3, KV_HEADS, window, HEAD_DIM), dtype)
-    dirty = jnp.full(empty.keys.shape, np.nan, dtype).view(empty.keys.dtype)
+    draw = partial(rng.standard_normal, dtype=np.float32)
+    more = ((0, 0), (0, chunk), (0, 0), (0, 0))
+    queries = np.pad(draw((3, total, KV_HEADS, group, head_dim)), (*more, (0, 0)))
+    keys, values = (np.pad(draw((3, total, KV_HEADS, head_dim)), more) for _ in range(2))
+    empty = Ring.empty(3, KV_HEADS, window or total, head_dim, stored)
+    dirty = np.full(empty.keys.shape, np.nan, empty.dtype).view(stored)
     ring = Ring(dirty, dirty)
-    slots, starts = np.array([2, 0, 3]), np.zeros(3, int)  # The last row is padding.
+    slots, starts = np.array([2, 0, 3]), np.zeros(3, int)
     results = [[], []]
 
     while starts[:2].min() < total:
-        lengths = np.minimum(rng.integers(0, chunk + 1, 3), total - starts) * [1, 1, 0]
+        lengths = np.minimum(rng.integers(0, 2 * chunk, 3).clip(0, chunk), total - starts)
+        lengths[2] = 0
         pick = (np.arange(3)[:, None], starts[:, None] + np.arange(chunk))
-        y, ring = attend(
-            queries[pick], keys[pick], values[pick], ring, slots, starts, lengths, window
-        )
+        y, ring = attend(queries[pick], keys[pick], values[pick], ring, slots, starts, lengths)
         for row in range(2):
             results[row].append(np.asarray(y)[row, : lengths[row]])
         starts = starts + lengths
 
+    outputs = np.stack([np.concatenate(pieces) for pieces in results])
     for row in range(2):
-        expected = dense_attention(
-            queries[row], keys[row].astype(dtype), values[row].astype(dtype), window
-        )
-        np.testing.assert_allclose(np.concatenate(results[row]), expected[:total], atol=1e-5)
-    np.testing.assert_array_equal(ring.keys[1], dirty[1])
+        rounded = (heads[row].astype(empty.dtype) for heads in (keys, values))
+        expected = dense_attention(queries[row], *rounded, window)
+        np.testing.assert_allclose(outputs[row], expected[:total], atol=atol)
+    assert np.asarray(ring.keys)[1].tobytes() == dirty[1].tobytes()
+    return outputs
+
+
+@pytest.mark.parametrize("stored", [jnp.float32, jnp.uint16])
+@pytest.mark.parametrize(("window", "chunk"), [(1, 40), (5, 1), (128, 50), (200, 64), (None, 64)])
+def test_xla_equals_dense_attention(window, chunk, stored):
+    attend = jax.jit(partial(ring_attention, window=window, kernel="xla"))
+    check(attend, stored, window, chunk, total=2 * (window or 100) + 80)
+
+
+def native(version, window):
+    return on_version(version, partial(ring_attention, window=window, kernel="c++"))
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("version", VERSIONS)
+@settings(max_examples=6)
+@given(st.none() | st.integers(1, 300), st.integers(1, 90), st.integers(1, 14), st.integers(1, 70))
+@example(288, 70, 10, 64)
+def test_the_kernel_equals_dense_attention(version, window, chunk, group, head_dim):
+    total = min(9 * chunk, 2 * (window or 150) + 40)
+    check(native(version, window), jnp.uint16, window, chunk, total, group, head_dim)
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(("window", "chunks", "total"), [(32, (1, 40), 40), (300, (47, 256), 700)])
+def test_the_kernel_gives_the_same_bits_wherever_chunks_fall(window, chunks, total, version):
+    small, large = (check(native(version, window), jnp.uint16, window, n, total) for n in chunks)
+    np.testing.assert_array_equal(small, large)

@@ -5,72 +5,126 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from griffin_serve.kernels.matmul import matmul, take_rows
-from griffin_serve.kernels.matmul_cpu import (
-    Panels,
-    instruction_sets,
-    jax_panel_matmul,
-    native_panel_matmul,
-    pack_panels,
-)
+from griffin_serve.kernels.matmul import matmuls, take_rows
+from tests.support.kernel_versions import VERSIONS, on_version
+from tests.support.matrices import EXMY, random_matrix
 
-native = jax.jit(native_panel_matmul, static_argnums=3)
+each_version = pytest.mark.parametrize("version", VERSIONS)
 
 
-def operands(tokens, blocks, out, inputs):
-    rng = np.random.default_rng(0)
-    weight = (rng.standard_normal((blocks, out, inputs)) / inputs**0.5).astype(jnp.bfloat16)
-    x = rng.standard_normal((tokens, blocks * inputs), np.float32)
-    return x, weight, Panels(jnp.asarray(pack_panels(weight)), out)
+def tokens_for(count, width):
+    return np.random.default_rng(1).standard_normal((count, width), np.float32)
 
 
-def in_float64(x, weight):
-    blocks = x.astype(float).reshape(len(x), len(weight), -1)
-    return np.einsum("tbi,boi->tbo", blocks, weight.astype(float)).reshape(len(x), -1)
+def in_float64(x, values):
+    blocks = x.astype(float).reshape(len(x), len(values), -1)
+    return np.einsum("tbi,boi->tbo", blocks, values).reshape(len(x), -1)
 
 
-def test_the_kernel_was_built():
-    assert instruction_sets()
+def on_the_int8_grid(x):
+    """Tokens that rounding leaves alone, so that no tie can fall two ways."""
+    steps = np.round(np.clip(x * 40, -127, 127))
+    steps[:, ::32] = 127
+    group_scales = 2.0 ** -(6 + np.arange(x.shape[1]) // 32 % 3)
+    return (steps * group_scales).astype(np.float32)
 
 
-@settings(max_examples=25)
-@given(st.integers(1, 40), st.integers(1, 3), st.integers(1, 300), st.integers(1, 70))
-@example(250, 2, 515, 600)  # Enough for several threads and groups of tiles.
-def test_kernel_and_twin_equal_numpy(tokens, blocks, out, inputs):
-    x, weight, panels = operands(tokens, blocks, out, inputs)
-    live = np.arange(tokens) % 5 != 3
-    expected = in_float64(x, weight) * live[:, None]
+def check_every_version(name, tokens, shape):
+    """Two matrices at once, with some tokens that are not live."""
+    blocks, out, inputs = shape
+    pairs = [random_matrix(size, name) for size in (shape, (blocks, out // 2 + 1, inputs))]
+    x, live = tokens_for(tokens, blocks * inputs), np.arange(tokens) % 5 != 3
+    exact = x
+    if name.startswith("int"):
+        exact = on_the_int8_grid(x)
+        x = exact * np.float32(1 - 0.003 * (np.arange(inputs) % 2))  # Under half a step off.
+    expected = [in_float64(exact, values) * live[:, None] for _, values in pairs]
     x[~live] = np.nan
-    np.testing.assert_allclose(jax.jit(jax_panel_matmul)(x, panels, live), expected, atol=1e-5)
-    for name in instruction_sets():
-        np.testing.assert_allclose(native(x, panels, live, name), expected, atol=1e-5)
+    for version in [None, *VERSIONS]:
+        products = on_version(version, matmuls)(x, [matrix for matrix, _ in pairs], live)
+        for product, reference in zip(products, expected, strict=True):
+            np.testing.assert_allclose(product, reference, atol=1e-5, err_msg=str(version))
 
 
-@pytest.mark.parametrize("name", instruction_sets())
-def test_a_token_does_not_depend_on_its_neighbours(name):
-    x, _, panels = operands(30, 1, 200, 300)
-    together = np.asarray(native(x, panels, np.ones(30, bool), name))
-    for count in range(30):  # Every size of tile, and no token at all.
-        some = np.asarray(native(x, panels, np.arange(30) < count, name))
+def test_the_kernels_were_built():
+    assert VERSIONS
+
+
+@pytest.mark.native
+@settings(max_examples=12)
+@given(st.integers(1, 40), st.integers(1, 3), st.integers(1, 300), st.integers(1, 70))
+@example(130, 2, 515, 300)  # Enough for several threads and groups of tiles.
+def test_bfloat16_kernel_and_twin_equal_numpy(tokens, blocks, out, inputs):
+    check_every_version("bfloat16", tokens, (blocks, out, inputs))
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("name", ["int8", "int4", "e3m3"])
+@settings(max_examples=5)
+@given(st.integers(1, 30), st.integers(1, 300), st.integers(1, 140))
+@example(70, 515, 300)
+def test_quantized_kernel_and_twin_equal_numpy(name, tokens, out, inputs):
+    check_every_version(name, tokens, (1, out, inputs))
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("name", EXMY)
+def test_every_exmy_format_is_unpacked_exactly(name):
+    matrix, values = random_matrix((1, 40, 64), name)
+    for version in VERSIONS:
+        (rows,) = on_version(version, matmuls)(np.eye(64, dtype="f4"), [matrix], np.ones(64, bool))
+        np.testing.assert_allclose(rows.T, values[0], rtol=1e-7, atol=2e-38)
+
+
+@pytest.mark.native
+@each_version
+@pytest.mark.parametrize("name", ["bfloat16", "int8", "int4", "e2m2"])
+def test_a_token_does_not_depend_on_its_neighbours(name, version):
+    x, (matrix, _) = tokens_for(26, 300), random_matrix((1, 200, 300), name)
+    multiply = on_version(version, lambda live: matmuls(x, [matrix], live)[0])
+    together = np.asarray(multiply(np.ones(26, bool)))
+    for count in range(14):  # Every size of tile, and no token at all.
+        some = np.asarray(multiply(np.arange(26) < count))
         np.testing.assert_array_equal(some[:count], together[:count])
         assert not some[count:].any()
 
 
+@pytest.mark.native
+@each_version
+def test_an_outlier_costs_only_its_group_and_a_nan_only_its_token(version):
+    x, (matrix, values) = tokens_for(3, 256), random_matrix((1, 32, 256), "int8")
+    x[0, :32], x[0, 5], x[1, 7] = 0, 1000, np.nan
+    (product,) = on_version(version, matmuls)(x, [matrix], np.ones(3, bool))
+    np.testing.assert_allclose(product, in_float64(x, values), atol=0.02)
+
+
 def test_shapes_that_disagree_are_refused():
-    x, _, panels = operands(2, 1, 40, 30)
+    matrix, _ = random_matrix((1, 40, 30), "bfloat16")
     with pytest.raises(Exception, match="do not agree"):
-        native(x[:, 1:], panels, np.ones(2, bool), instruction_sets()[0]).block_until_ready()
+        jax.block_until_ready(matmuls(tokens_for(2, 29), [matrix], np.ones(2, bool)))
 
 
+@pytest.mark.device
 @pytest.mark.parametrize("blocks", [1, 3])
-@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
-def test_plain_arrays_equal_numpy(blocks, dtype):
-    x, weight, _ = operands(5, blocks, 7, 9)
-    product = matmul(x, jnp.asarray(weight, dtype), np.ones(5, bool))
-    np.testing.assert_allclose(product, in_float64(x.astype(dtype), weight), atol=1e-5)
+@pytest.mark.parametrize("name", ["float32", "bfloat16"])
+def test_plain_arrays_equal_numpy(blocks, name):
+    x, (matrix, values) = tokens_for(5, blocks * 9), random_matrix((blocks, 7, 9), name, "gpu")
+    (product,) = matmuls(x, [jnp.asarray(matrix)], np.ones(5, bool))
+    np.testing.assert_allclose(product, in_float64(x.astype(matrix.dtype), values), atol=1e-5)
 
 
-def test_rows_come_back_out_of_panels():
-    _, weight, panels = operands(1, 1, 70, 9)
+@pytest.mark.device
+@pytest.mark.parametrize("name", ["int8", "int4", "e4m2"])
+def test_an_accelerators_quantized_product_equals_numpy(name):
+    x, (matrix, values) = tokens_for(5, 300), random_matrix((1, 200, 300), name, "gpu")
+    (product,) = jax.jit(matmuls)(x, [matrix], np.ones(5, bool))
+    expected = in_float64(x.astype(jnp.bfloat16), values.astype(jnp.bfloat16).astype(float))
+    np.testing.assert_allclose(product, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("name", ["bfloat16", "int4", "e3m3"])
+def test_rows_come_back_out_of_each_layout(name, platform):
+    matrix, values = random_matrix((1, 70, 41), name, platform)
     rows = np.array([[0, 31], [32, 69]])
-    np.testing.assert_array_equal(take_rows(panels, rows), weight[0, rows].astype(np.float32))
+    np.testing.assert_array_equal(jax.jit(take_rows)(matrix, rows), values[0, rows])

@@ -1,0 +1,86 @@
+// The units of work that an inner loop does, and the table of one instruction set's loops.
+// The kernels cut a call into these tiles. loops/ computes them, compiled once for each target.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <vector>
+
+namespace griffin {
+
+constexpr int kPanel = 32;         // Outputs in a panel: one cache line of bfloat16 for each input.
+constexpr int kGroup = 32;         // Inputs that share a scale in a quantised matrix.
+constexpr int kKeyBlock = 256;     // Positions that attention scores at a time.
+constexpr int kMostTokens = 12;    // In a tile, on any instruction set.
+constexpr float kMasked = -1e30f;  // Finite, so that a block with no visible key gives no NaN.
+
+// Where a tile's products go.
+struct Outputs {
+  float* const* rows;  // One for each token,
+  int64_t first;       // filled from this column on,
+  int64_t count;       // without the last panel's padding.
+};
+
+// Consecutive inputs of a bfloat16 matrix.
+struct Run {
+  const uint16_t* weights;
+  int64_t inputs;
+};
+
+// A few float32 tokens times a few neighbouring panels of bfloat16.
+struct FloatTile {
+  const float* x;  // [inputs][tokens]
+  int tokens;
+  const Run* runs;  // A matrix is one run. A ring that has wrapped is more.
+  int run_count;
+  int64_t input_stride, panel_stride;
+  Outputs y;
+};
+
+// One token's group of inputs, rounded to int8.
+struct RoundedGroup {
+  int32_t quads[kGroup / 4];
+  float scale;
+  int32_t correction;  // Takes the codes' offset out of a dot product.
+};
+
+// A few tokens times a few neighbouring panels of a quantised matrix. formats.py has the layout.
+struct PackedTile {
+  const void* x;  // RoundedGroup[groups][tokens] for integers, else float[inputs][tokens].
+  int tokens;
+  int64_t groups;
+  int bits, exponent_bits;
+  const uint32_t* codes;   // [panels][groups][bits][kPanel]
+  const uint16_t* scales;  // [panels][groups][kPanel]
+  Outputs y;
+};
+
+// A few queries, and the keys and values of at most kKeyBlock consecutive positions.
+struct AttentionTile {
+  const float* queries;  // [head_dim][count]
+  int count;
+  int64_t head_dim;
+  const Run *keys, *values;  // Each run starts a panel, and `inputs` counts its positions.
+  int run_count;
+  const int *first_visible, *last_visible;  // For each query, as offsets into the block.
+  float* partial;  // [count][head_dim + 2]: the weighted values, the peak score and the mass.
+};
+
+struct InstructionSet {
+  const char* name;
+  int float_tokens, exmy_tokens, integer_tokens;  // The most in a tile.
+  void (*multiply_bfloat16)(const FloatTile&);
+  void (*multiply_exmy)(const PackedTile&);
+  void (*multiply_integers)(const PackedTile&);
+  // Writes one token's groups, `stride` apart, for weights of this many bits.
+  void (*round_token)(const float* x, int64_t inputs, int bits, RoundedGroup* to, int stride);
+  void (*attend)(const AttentionTile&);
+};
+
+// What this processor can run, best first.
+const std::vector<InstructionSet>& InstructionSets();
+
+inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+}  // namespace griffin
