@@ -12,7 +12,7 @@ from pathlib import Path
 
 from openai import OpenAI
 
-from benchmarks.server_process import serve
+from griffin_serve.bench.server_process import serve
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from benchmarks.server_process import serve
+from griffin_serve.bench.server_process import serve
 
 DEFAULT_TEXT = Path(__file__).parents[1] / "LICENSE"
 TOKENS_PAST_WINDOW = 256

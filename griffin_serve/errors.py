@@ -24,3 +24,11 @@ class RequestError(GriffinError, ValueError):
 
 class EngineError(GriffinError):
     """The engine could not finish a valid request."""
+
+
+class BusyError(GriffinError):
+    """The queue is full. The same request may succeed later."""
+
+
+class UnavailableError(GriffinError):
+    """The server is stopping, and takes no new work."""

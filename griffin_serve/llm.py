@@ -2,16 +2,18 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Integral
 from os import PathLike, fspath
 from typing import cast
 
 from griffin_serve.config import DType, EngineConfig, LoadFormat, ScanChoice
 from griffin_serve.engine.request import Request, SamplingParams, ScoredToken, Update
-from griffin_serve.errors import EngineError, RequestError
+from griffin_serve.errors import EngineError, GriffinError, RequestError
 from griffin_serve.text.chat_template import Message
 from griffin_serve.text.codec import Prompt
+
+__all__ = ["LLM", "Completion", "GriffinError", "SamplingParams", "ScoredToken"]
 
 PromptSource = str | Sequence[int]
 Params = SamplingParams | Sequence[SamplingParams] | None
@@ -23,6 +25,8 @@ class Completion:
     token_ids: list[int]
     finish_reason: str  # "stop" or "length"
     prompt_token_ids: list[int]  # As the model read them, with BOS.
+    # How many of those came from a snapshot. It does not make two results differ.
+    cached_tokens: int = field(compare=False)
     logprobs: list[ScoredToken] | None
     prompt_logprobs: list[ScoredToken] | None  # For each prompt token after the first.
 
@@ -43,6 +47,11 @@ class LLM:
         max_model_len: int | None = None,
         attention_window: int | None = None,
         chat_template: str | None = None,
+        tensor_parallel_size: int = 1,
+        enable_prefix_caching: bool = True,
+        prefix_cache_size: int | None = None,
+        max_prompt_tokens: int = EngineConfig.max_prompt_tokens,
+        max_output_tokens: int = EngineConfig.max_output_tokens,
     ) -> None:
         from griffin_serve.engine.startup import start_engine  # `import griffin_serve` stays quick.
 
@@ -57,8 +66,14 @@ class LLM:
             max_model_len=max_model_len,
             attention_window=attention_window,
             chat_template=chat_template,
+            tensor_parallel_size=tensor_parallel_size,
+            enable_prefix_caching=enable_prefix_caching,
+            prefix_cache_size=prefix_cache_size,
+            max_prompt_tokens=max_prompt_tokens,
+            max_output_tokens=max_output_tokens,
         )
         self._engine = start_engine(settings)
+        self._codec = self._engine.intake.codec
         self._one_caller = threading.Lock()
 
     def generate(
@@ -67,7 +82,7 @@ class LLM:
         """Continue one prompt or many, each text or token ids. The results keep their order."""
         is_one = isinstance(prompts, str) or (len(prompts) > 0 and isinstance(prompts[0], Integral))
         sources = cast(Sequence[PromptSource], [prompts] if is_one else prompts)
-        return self._run([self._engine.codec.prompt(one) for one in sources], sampling_params)
+        return self._run([self._codec.prompt(one) for one in sources], sampling_params)
 
     def chat(
         self,
@@ -77,7 +92,7 @@ class LLM:
         """Answer one conversation or many, each a list of {"role": ..., "content": ...}."""
         is_one = len(messages) > 0 and not isinstance(messages[0], list | tuple)
         chats = cast(Sequence[Sequence[Message]], [messages] if is_one else messages)
-        return self._run([self._engine.codec.chat_prompt(one) for one in chats], sampling_params)
+        return self._run([self._codec.chat_prompt(one) for one in chats], sampling_params)
 
     def _run(self, prompts: list[Prompt], params: Params) -> list[Completion]:
         if not isinstance(params, Sequence):
@@ -86,7 +101,8 @@ class LLM:
             raise RequestError("sampling_params", f"{len(params)} given for {len(prompts)} prompts")
         engine = self._engine
         updates: dict[Request, list[Update]] = {
-            engine.prepare(*pair): [] for pair in zip(prompts, params, strict=True)
+            engine.intake.prepare([prompt], own)[0]: []
+            for prompt, own in zip(prompts, params, strict=True)
         }
         with self._one_caller:
             try:
@@ -111,6 +127,7 @@ def _complete(request: Request, updates: list[Update]) -> Completion:
         token_ids=[token.token_id for token in tokens],
         finish_reason=str(updates[-1].finish_reason),
         prompt_token_ids=request.prompt.tokens,
+        cached_tokens=request.cached_tokens,
         logprobs=None if params.logprobs is None else tokens,
         prompt_logprobs=list(updates[0].prompt_scores) if params.prompt_logprobs else None,
     )

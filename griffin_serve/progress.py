@@ -1,6 +1,7 @@
-"""Progress bars for start-up."""
+"""Progress bars."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -9,10 +10,16 @@ from rich.progress import Progress
 Item = TypeVar("Item")
 
 
-def track(items: Iterable[Item], label: str, sizes: Sequence[int]) -> Iterator[Item]:
-    """Yield the items. A log file gets one line at the end instead of an animation."""
+@contextmanager
+def counter(label: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yields a function that advances the bar. A log file gets one line, not an animation."""
     with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
-        task = progress.add_task(label, total=sum(sizes))
+        task = progress.add_task(label, total=total)
+        yield lambda amount=1: progress.advance(task, amount)
+
+
+def track(items: Iterable[Item], label: str, sizes: Sequence[int]) -> Iterator[Item]:
+    with counter(label, sum(sizes)) as advance:
         for item, size in zip(items, sizes, strict=True):
-            progress.advance(task, size)
+            advance(size)
             yield item

@@ -28,11 +28,15 @@ class ChoiceWriter(ABC):
         self, index: int, request: Request, body: GenerationBody, tokenizer: Tokenizer
     ) -> None:
         self.request = request
-        self.token_count = 0
         self._index = index
         self._body = body
         self._tokenizer = tokenizer
         self._is_first = True
+
+    def needs_only_text(self, update: Update) -> bool:
+        """Whether this update's choice would differ from the last such one in its text alone."""
+        has_extras = self._body.return_token_ids or self.request.params.logprobs is not None
+        return not (self._is_first or update.finish_reason or has_extras)
 
     def write(self, updates: Sequence[Update]) -> TextChoice | ChatChoice:
         tokens = [update.token for update in updates if update.token]
@@ -44,7 +48,6 @@ class ChoiceWriter(ABC):
         text = "".join(update.text for update in updates)
         choice = self._choice(text, tokens, updates[0].prompt_scores, common)
         self._is_first = False
-        self.token_count += len(tokens)
         return choice
 
     @abstractmethod

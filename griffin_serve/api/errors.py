@@ -8,7 +8,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from griffin_serve.api.responses import ErrorBody, ErrorDetail
-from griffin_serve.errors import RequestError
+from griffin_serve.errors import BusyError, RequestError, UnavailableError
+
+_LONGEST_MESSAGE = 1000
 
 
 class UnknownModelError(RequestError):
@@ -19,7 +21,8 @@ def error_body(
     status: int, message: str, param: str | None = None, code: str | None = None
 ) -> ErrorBody:
     kind = "invalid_request_error" if status < 500 else "server_error"
-    message = message.encode(errors="backslashreplace").decode()  # It may quote a lone surrogate.
+    # It may quote a lone surrogate, or megabytes.
+    message = message[:_LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
     return ErrorBody(error=ErrorDetail(message=message, type=kind, param=param, code=code))
 
 
@@ -43,6 +46,14 @@ def add_error_handlers(app: FastAPI) -> None:
     async def unknown_model(_: Request, error: UnknownModelError) -> Response:
         return error_response(404, str(error), error.field, "model_not_found")
 
+    @app.exception_handler(BusyError)
+    async def busy(_: Request, error: BusyError) -> Response:
+        return error_response(429, str(error), code="queue_full", headers={"retry-after": "1"})
+
+    @app.exception_handler(UnavailableError)
+    async def unavailable(_: Request, error: UnavailableError) -> Response:
+        return error_response(503, str(error))
+
     @app.exception_handler(RequestValidationError)
     async def bad_body(_: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
@@ -52,7 +63,10 @@ def add_error_handlers(app: FastAPI) -> None:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"][1:])
         field = "".join(steps).removeprefix(".")
         if not field:
-            return error_response(400, "the body must be a JSON object, sent as application/json")
+            return error_response(
+                400,
+                "the body must be a JSON object, and a browser must send it as application/json",
+            )
         return error_response(400, f"{field}: {first['msg'].removeprefix('Value error, ')}", field)
 
     @app.exception_handler(HTTPException)

@@ -40,7 +40,16 @@ class Metrics:
             "Share of slots in use, 0 to 1.",
             lambda: scheduler.running / slots,
         )
-        self._prompt_tokens = counter("prompt_tokens", "Tokens of the prompts that were read.")
+        cache = scheduler.reuse.cache
+        gauge("prefix_cache_bytes", "Bytes of snapshots.", lambda: cache.used_bytes)
+        gauge("prefix_cache_capacity_bytes", "The limit on those.", lambda: cache.capacity_bytes)
+        gauge("prefix_cache_snapshots", "Snapshots kept.", lambda: len(cache))
+        self._uses_cache = cache.capacity_bytes > 0
+        self._cache_queries = counter("prefix_cache_queries", "Prompt tokens that were looked up.")
+        self._cache_hits = counter("prefix_cache_hits", "Prompt tokens that a snapshot held.")
+        self._failures = counter("request_failure", "Requests that the engine could not finish.")
+        self.rejections = counter("request_rejected", "HTTP requests that met a full queue.")
+        self._prompt_tokens = counter("prompt_tokens", "Tokens of prompts, cached ones included.")
         self._generation_tokens = counter("generation_tokens", "Tokens generated.")
         self._queue_time = seconds("request_queue_time_seconds", "From arrival to a slot.")
         self._first_token = seconds("time_to_first_token_seconds", "From arrival to first token.")
@@ -57,12 +66,15 @@ class Metrics:
 
     def observe(self, update: Update) -> None:
         if update.error:
+            self._failures.inc()
             return
         request = update.request
         previous = self._previous_update.get(request)
         self._previous_update[request] = update.at
         if previous is None:
             self._prompt_tokens.inc(len(request.prompt.tokens))
+            self._cache_queries.inc(len(request.prompt.tokens) * self._uses_cache)
+            self._cache_hits.inc(request.cached_tokens)
             self._queue_time.observe((request.admitted_at or update.at) - request.arrived_at)
         if update.token:
             self._generation_tokens.inc()

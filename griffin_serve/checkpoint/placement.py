@@ -1,12 +1,13 @@
-"""Put weights on the device in the layout that its kernels want."""
+"""Put weights on the devices in the layout that their kernels want."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding
 from jax.typing import DTypeLike
 
 from griffin_serve.checkpoint.pieces import (
@@ -16,7 +17,10 @@ from griffin_serve.checkpoint.pieces import (
     is_quantizable,
     matrix_pieces,
 )
+from griffin_serve.checkpoint.shards import shard_reader
 from griffin_serve.kernels.layouts import Storage, Weight, empty_matrix, fill
+from griffin_serve.model.sharding import weight_spec
+from griffin_serve.model.stack import Model
 from griffin_serve.progress import track
 
 _READERS = 4
@@ -24,11 +28,20 @@ _ALIGNMENT = 64  # JAX adopts a host array that is aligned like this, and copies
 
 
 def place_weights(
-    shapes: Mapping[str, Shape], read: ReadWeight, storage: Storage, device: jax.Device
+    model: Model, read: ReadWeight, storage: Storage, mesh: Mesh
 ) -> dict[str, Weight]:
+    shapes, readers = model.shapes, [read]
+    if mesh.size > 1:
+        whole = Model(model.config)
+        readers = [shard_reader(read, whole, index) for index in range(mesh.size)]
+
     def place(name: str) -> Weight:
-        on_host = _read_weight(name, shapes[name], read, _storage_of(name, storage))
-        return jax.block_until_ready(jax.device_put(on_host, device, may_alias=True))
+        shards = []
+        for device, read_shard in zip(mesh.devices.flat, readers, strict=True):
+            on_host = read_weight(name, shapes[name], read_shard, _storage_of(name, storage))
+            shards.append(jax.block_until_ready(jax.device_put(on_host, device, may_alias=True)))
+        sharding = NamedSharding(mesh, weight_spec(name, model.config))
+        return jax.tree.map(lambda *arrays: _join(arrays, sharding), *shards)
 
     pool = ThreadPoolExecutor(_READERS)
     try:
@@ -49,11 +62,17 @@ def abstract_weights(shapes: Mapping[str, Shape], storage: Storage) -> dict[str,
     }
 
 
+def _join(shards: Sequence[jax.Array], sharding: NamedSharding) -> jax.Array:
+    first, *rest = shards[0].shape
+    shape = (first * len(shards) if sharding.spec else first, *rest)
+    return jax.make_array_from_single_device_arrays(shape, sharding, shards)
+
+
 def _storage_of(name: str, storage: Storage) -> Storage:
     return storage if is_quantizable(name) else replace(storage, format=None)
 
 
-def _read_weight(name: str, shape: Shape, read: ReadWeight, storage: Storage) -> object:
+def read_weight(name: str, shape: Shape, read: ReadWeight, storage: Storage) -> object:
     if not is_matrix(name):  # These are tiny, and stay float32.
         return np.asarray(read(name, shape, None), np.float32)
     matrix = empty_matrix(shape, storage, _allocate)

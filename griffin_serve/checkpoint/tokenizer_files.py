@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from griffin_serve.checkpoint.folder import has_tokenizer, read_json, read_text
-from griffin_serve.errors import CheckpointError, ConfigError
+from griffin_serve.errors import CheckpointError, ConfigError, GriffinError
 from griffin_serve.text.chat_template import ChatTemplate
 from griffin_serve.text.codec import TextCodec
 from griffin_serve.text.tokenizer import (
@@ -25,6 +25,17 @@ def read_codec(folder: Path, chat_template: str | None, *, always_bos: bool = Tr
     `always_bos` is for the Gemma family, which needs BOS even where a fine-tuning tool has
     cleared the tokenizer's setting.
     """
+    try:
+        return _read_codec(folder, chat_template, always_bos)
+    except GriffinError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise CheckpointError(
+            f"{folder}: a tokenizer or generation setting has the wrong form ({error!r})."
+        ) from error
+
+
+def _read_codec(folder: Path, chat_template: str | None, always_bos: bool) -> TextCodec:
     settings = read_json(folder / "special_tokens_map.json")
     settings |= read_json(folder / "tokenizer_config.json")
     named = {
@@ -44,8 +55,9 @@ def read_codec(folder: Path, chat_template: str | None, *, always_bos: bool = Tr
     return TextCodec(
         tokenizer,
         bos=bos if wants_bos else None,
-        end_tokens=frozenset(token for token in ends if token is not None),
+        end_tokens=frozenset(int(token) for token in ends if token is not None),
         chat_template=ChatTemplate(source, named) if source else None,
+        named_tokens={role: t for role, t in named.items() if tokenizer.find(t) is not None},
     )
 
 
@@ -53,7 +65,8 @@ def stand_in_codec(chat_template: str | None) -> TextCodec:
     tokenizer = StandInTokenizer()
     source = _given_template(chat_template) or _STAND_IN_TEMPLATE
     # Random weights mean nothing by any token, so none ends a reply.
-    return TextCodec(tokenizer, tokenizer.find("<bos>"), frozenset(), ChatTemplate(source, {}))
+    template = ChatTemplate(source, {})
+    return TextCodec(tokenizer, tokenizer.find("<bos>"), frozenset(), template, _GEMMA_TOKENS)
 
 
 def _read_tokenizer(folder: Path, settings: dict[str, Any], special: set[str]) -> Tokenizer:

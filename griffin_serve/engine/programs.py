@@ -1,55 +1,95 @@
-"""The two device programs, and their compilation for every shape before serving starts."""
+"""The model's device programs, and their compilation for every shape before serving starts."""
 
 import os
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.stages import Compiled, Lowered
-from jaxtyping import Float32, Int32
+from jaxtyping import Bool, Float32, Int32, UInt16
 
+from griffin_serve.engine.blueprint import Blueprint
+from griffin_serve.engine.reply import FREEZING_TOKENS
 from griffin_serve.engine.sampling import NOT_FORCED, Choices, SamplingRows, choose
 from griffin_serve.engine.shapes import BatchShape, Shapes
+from griffin_serve.engine.steering import Steering, count_tokens
 from griffin_serve.kernels.choice import Kernels
 from griffin_serve.model.chunk import Chunk
+from griffin_serve.model.sharding import state_specs
 from griffin_serve.model.stack import Model, Weights
 from griffin_serve.model.state import State
 from griffin_serve.progress import track
 
 # In place of a token: the one last sampled for this slot, which the host may not have seen yet.
 FEED_BACK = -1
+_FROZEN = -2  # In place of that last token, if it ended the reply.
 
-LastTokens = Int32[Array, " slots"]
-Hidden = Float32[Array, "rows width"]
+Jobs = Mapping[Hashable, Callable[[], Lowered]]
 
 
-@partial(jax.jit, static_argnames="model", donate_argnames="state")
+class Sampled(NamedTuple):
+    """What the sampler remembers of each slot."""
+
+    last_tokens: Int32[Array, " slots"]
+    counts: UInt16[Array, "slots vocab"]
+
+
+class Read(NamedTuple):
+    hidden: Float32[Array, "rows time width"]
+    last_hidden: Float32[Array, "rows width"]
+    is_finite: Bool[Array, " rows"]
+
+
+class Targets(NamedTuple):
+    slots: Int32[Array, " rows"]  # Past the last slot for a row that samples nothing.
+    freezing_tokens: Int32[Array, "rows ends"]
+
+    @classmethod
+    def none(cls, rows: int, slots: int) -> "Targets":
+        """Host arrays, for the caller to fill."""
+        arrays = np.full(rows, slots, np.int32), np.full((rows, FREEZING_TOKENS), -1, np.int32)
+        return cls(*arrays)  # type: ignore[arg-type]
+
+
 def forward(
-    model: Model, weights: Weights, state: State, last_tokens: LastTokens, chunk: Chunk
-) -> tuple[State, Hidden, Float32[Array, "rows time width"]]:
-    """Read a chunk. Returns the hidden vector of each row's last token, and of all its tokens."""
+    model: Model, weights: Weights, state: State, last_tokens: Int32[Array, " slots"], chunk: Chunk
+) -> tuple[State, Read]:
     tokens = jnp.where(chunk.tokens == FEED_BACK, last_tokens[chunk.slots, None], chunk.tokens)
-    hidden, state = model.forward(weights, state, replace(chunk, tokens=tokens))
-    return state, hidden[jnp.arange(len(hidden)), chunk.lengths - 1], hidden
+    # A recurrence cannot be rewound, so a step that was launched past a reply's end is padding.
+    lengths = jnp.where(tokens[:, 0] == _FROZEN, 0, chunk.lengths)
+    chunk = replace(chunk, tokens=jnp.maximum(tokens, 0), lengths=lengths)
+    hidden, state = model.forward(weights, state, chunk)
+    last = hidden[jnp.arange(len(hidden)), lengths - 1]
+    return state, Read(hidden, last, jnp.isfinite(last).all(-1) | (lengths == 0))
 
 
-@partial(jax.jit, static_argnames="model", donate_argnames="last_tokens")
 def sample(
     model: Model,
     weights: Weights,
-    last_tokens: LastTokens,
-    hidden: Hidden,
-    slots: Int32[Array, " rows"],
+    sampled: Sampled,
+    hidden: Float32[Array, "rows width"],
+    targets: Targets,
     rows: SamplingRows,
-) -> tuple[LastTokens, Choices]:
+    steering: Steering,
+) -> tuple[Sampled, Choices]:
     """Choose a token for each row that has a slot, and score each row that has a forced token."""
-    live = (slots < len(last_tokens)) | (rows.forced != NOT_FORCED)
-    choices = choose(model.logits(weights, hidden, live), rows)
-    return last_tokens.at[slots].set(choices.tokens, mode="drop"), choices
+    slots = targets.slots
+    live = (slots < len(sampled.last_tokens)) | (rows.forced != NOT_FORCED)
+    choices = choose(model.logits(weights, hidden, live), rows, steering, sampled.counts[slots])
+    ends = (choices.tokens[:, None] == targets.freezing_tokens).any(-1)
+    last = sampled.last_tokens.at[slots].set(jnp.where(ends, _FROZEN, choices.tokens), mode="drop")
+    return Sampled(last, count_tokens(sampled.counts, slots, choices.tokens)), choices
+
+
+def reset_counts(sampled: Sampled, slot: Array, counts: UInt16[Array, " vocab"]) -> Sampled:
+    return sampled._replace(counts=sampled.counts.at[slot].set(counts))
 
 
 def idle_chunk(shape: BatchShape, slots: int, kernels: Kernels) -> Chunk:
@@ -59,51 +99,65 @@ def idle_chunk(shape: BatchShape, slots: int, kernels: Kernels) -> Chunk:
     return Chunk(*arrays, kernels=kernels)  # type: ignore[arg-type]
 
 
-def idle_sampling(rows: int, slots: int) -> tuple[Int32[np.ndarray, " rows"], SamplingRows]:
-    """The same for `sample`: its slots and its rows."""
-    arrays = (
-        np.zeros(rows, np.float32),
-        np.ones(rows, np.float32),
-        np.zeros(rows, np.int32),
-        np.zeros((rows, 2), np.uint32),
-        np.full(rows, NOT_FORCED, np.int32),
-        np.zeros(rows, bool),
-    )
-    return np.full(rows, slots, np.int32), SamplingRows(*arrays)  # type: ignore[arg-type]
-
-
-@dataclass(frozen=True)
 class Lowerer:
     """Needs only shapes and shardings, so it can also target a chip that is not present."""
 
-    model: Model
-    weights: Weights
-    state: State
-    last_tokens: LastTokens
-    kernels: Kernels
+    def __init__(self, blueprint: Blueprint, kernels: Kernels, mesh: Mesh, shapes: Shapes) -> None:
+        self.config, self.kernels, self.shapes = blueprint.model.config, kernels, shapes
+        self.everywhere = NamedSharding(mesh, PartitionSpec())
+        self.weights, self.state = blueprint.weights(mesh), blueprint.state(mesh, shapes.slots)
+        self.sampled = Sampled(
+            self._array((shapes.slots,), jnp.int32),
+            self._array((shapes.slots, self.config.vocab_size), jnp.uint16),
+        )
+
+        def on_each_device(program: Callable[..., Any], inputs: tuple, outputs: tuple) -> Any:
+            """Its first input is the weights. Its second is updated in place."""
+            specs = {"in_specs": (blueprint.weight_specs, *inputs), "out_specs": outputs}
+            local = partial(program, blueprint.model)
+            sharded = jax.shard_map(local, mesh=mesh, check_vma=False, **specs)
+            return jax.jit(sharded, donate_argnums=1)
+
+        whole, state = PartitionSpec(), state_specs(self.config)
+        self._forward = on_each_device(forward, (state, whole, whole), (state, whole))
+        self._sample = on_each_device(sample, (whole,) * 5, (whole, whole))
 
     def forward(self, shape: BatchShape) -> Lowered:
-        chunk = idle_chunk(shape, self.last_tokens.size, self.kernels)
-        return forward.lower(self.model, self.weights, self.state, self.last_tokens, chunk)
+        chunk = idle_chunk(shape, self.shapes.slots, self.kernels)
+        return self._forward.lower(self.weights, self.state, self.sampled.last_tokens, chunk)
 
     def sample(self, rows: int) -> Lowered:
-        hidden = jax.ShapeDtypeStruct((rows, self.model.config.width), jnp.float32)
-        inputs = idle_sampling(rows, self.last_tokens.size)
-        return sample.lower(self.model, self.weights, self.last_tokens, hidden, *inputs)
+        return self._sample.lower(
+            self.weights,
+            self.sampled,
+            self._array((rows, self.config.width), jnp.float32),
+            Targets.none(rows, self.shapes.slots),
+            SamplingRows.greedy(rows),
+            Steering.neutral(rows, self.config.vocab_size),
+        )
+
+    def reset_counts(self) -> Lowered:
+        counts = self._array((self.config.vocab_size,), jnp.uint16)
+        return jax.jit(reset_counts, donate_argnums=0).lower(self.sampled, np.int32(0), counts)
+
+    def jobs(self) -> Jobs:
+        batches = self.shapes.decode + self.shapes.prefill
+        return {
+            **{("forward", shape): partial(self.forward, shape) for shape in batches},
+            **{("sample", rows): partial(self.sample, rows) for rows in self.shapes.sampling_rows},
+            "reset_counts": self.reset_counts,
+        }
+
+    def _array(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype, sharding=self.everywhere)
 
 
-def compile_programs(
-    lowerer: Lowerer, shapes: Shapes
-) -> tuple[dict[BatchShape, Compiled], dict[int, Compiled]]:
+def compile_programs(jobs: Jobs) -> dict[Hashable, Compiled]:
     """A compiled program refuses any other shape, so serving cannot compile by accident."""
-    batch_shapes = list(dict.fromkeys(shapes.decode + shapes.prefill))
-    jobs = [partial(lowerer.forward, shape) for shape in batch_shapes]
-    jobs += [partial(lowerer.sample, rows) for rows in shapes.sampling_rows]
     # XLA releases the GIL. More threads than these would add memory, not speed.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        results = pool.map(lambda lower: lower().compile(), jobs)
-        compiled = list(track(results, "Compiling programs", [1] * len(jobs)))
-    return (
-        dict(zip(batch_shapes, compiled, strict=False)),
-        dict(zip(shapes.sampling_rows, compiled[len(batch_shapes) :], strict=True)),
-    )
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
+    try:
+        results = pool.map(lambda lower: lower().compile(), jobs.values())
+        return dict(zip(jobs, track(results, "Compiling programs", [1] * len(jobs)), strict=True))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.

@@ -1,71 +1,53 @@
 """The runner: sole owner of the device's state and programs. It turns batches into arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float32
 
-from griffin_serve.engine.engine import Collect, RowResult
+from griffin_serve.engine.engine import RowResult
 from griffin_serve.engine.programs import (
     FEED_BACK,
     Lowerer,
+    Read,
+    Targets,
     compile_programs,
     idle_chunk,
-    idle_sampling,
 )
+from griffin_serve.engine.reply import Reply
 from griffin_serve.engine.request import ScoredToken
 from griffin_serve.engine.sampling import Choices, SamplingRows, random_key
 from griffin_serve.engine.scheduler import Batch, Row
-from griffin_serve.engine.shapes import SCORING_ROWS, Shapes
-from griffin_serve.kernels.choice import Kernels
-from griffin_serve.model.chunk import Chunk
-from griffin_serve.model.stack import Model, Weights
-from griffin_serve.model.state import State
+from griffin_serve.engine.shapes import SCORING_ROWS
+from griffin_serve.engine.slot_copies import SlotCopier, SlotCopy
+from griffin_serve.engine.steering import Steering, prompt_counts
+from griffin_serve.model.stack import Weights
 
 _MAX_TEMPERATURE = 1e30  # Fits float32, and is as flat as any higher one.
 
 
 class Runner:
-    def __init__(
-        self, model: Model, weights: Weights, state: State, shapes: Shapes, kernels: Kernels
-    ) -> None:
+    def __init__(self, lowerer: Lowerer, weights: Weights, copier: SlotCopier | None) -> None:
+        """`copier` is None if no snapshot will be taken."""
         self._weights = weights
-        self._state = state
-        self._slots = shapes.slots
-        self._vocab_size = model.config.vocab_size
-        self._kernels = kernels
-        self._last_tokens = jax.device_put(np.zeros(shapes.slots, np.int32))
-        lowerer = Lowerer(model, weights, state, self._last_tokens, kernels)
-        self._forward, self._sample = compile_programs(lowerer, shapes)
-
-    def launch(self, batch: Batch) -> Collect:
-        self._state, last_hidden, all_hidden = self._forward[batch.shape](
-            self._weights, self._state, self._last_tokens, self._chunk(batch)
+        self._copier = copier
+        self._kernels = lowerer.kernels
+        self._slots = lowerer.shapes.slots
+        self._vocab_size = lowerer.config.vocab_size
+        self._programs = compile_programs({**lowerer.jobs(), **(copier.jobs() if copier else {})})
+        self._state, self._sampled = jax.tree.map(
+            lambda like: jnp.zeros(like.shape, like.dtype, device=like.sharding),
+            (lowerer.state, lowerer.sampled),
         )
-        # The head is a quarter of the 2B's weights, so a chunk in mid-prompt does without it.
-        choices = None
-        if any(row.samples for row in batch.rows):
-            choices = self._choose(last_hidden, *self._sampling_inputs(batch))
+        # These are large, and most steps need no other.
+        self._neutral = {
+            rows: jax.device_put(Steering.neutral(rows, self._vocab_size), lowerer.everywhere)
+            for rows in lowerer.shapes.sampling_rows
+        }
 
-        def collect() -> list[RowResult]:
-            last_hidden.block_until_ready()  # So that the engine runs only one call ahead.
-            on_host = jax.device_get(choices) if choices else None
-            results = []
-            for index, row in enumerate(batch.rows):
-                params = row.request.params
-                token = (
-                    _scored(on_host, index, params.logprobs) if on_host and row.samples else None
-                )
-                scores: Sequence[ScoredToken] = ()
-                if params.prompt_logprobs and row.reads_prompt:
-                    scores = self._score_prompt(row, np.asarray(all_hidden)[index])
-                results.append(RowResult(token, scores))
-            return results
-
-        return collect
-
-    def _chunk(self, batch: Batch) -> Chunk:
+    def launch(self, batch: Batch) -> "_Call":
         chunk = idle_chunk(batch.shape, self._slots, self._kernels)
         for index, row in enumerate(batch.rows):
             prompt = row.request.prompt.tokens[row.start : row.start + row.length]
@@ -73,47 +55,108 @@ class Runner:
             chunk.slots[index] = row.slot
             chunk.starts[index] = row.start
             chunk.lengths[index] = row.length
-        return chunk
+        self._state, read = self._programs["forward", batch.shape](
+            self._weights, self._state, self._sampled.last_tokens, chunk
+        )
+        return _Call(self, batch, read)
 
-    def _sampling_inputs(self, batch: Batch) -> tuple[np.ndarray, SamplingRows]:
-        slots, rows = idle_sampling(batch.shape.rows, self._slots)
-        for index, row in enumerate(batch.rows):
-            if row.samples:
-                params = row.request.params
-                slots[index] = row.slot
-                rows.temperature[index] = min(params.temperature, _MAX_TEMPERATURE)
-                rows.top_p[index] = params.top_p
-                rows.top_k[index] = params.top_k if params.top_k < self._vocab_size else 0
-                rows.key[index] = random_key(row.request.seed, row.start + row.length)
-                rows.wants_top[index] = bool(params.logprobs)
-        return slots, rows
+    def save(self, slot: int, length: int) -> Callable[[], SlotCopy]:
+        assert self._copier
+        return self._copier.save(self._programs, self._state, slot, length)
 
-    def _score_prompt(
-        self, row: Row, hidden: Float32[np.ndarray, "time width"]
+    def restore(self, slot: int, state: SlotCopy) -> None:
+        assert self._copier
+        self._state = self._copier.restore(self._programs, self._state, slot, state)
+
+    def sample(self, hidden: jax.Array, wanted: Sequence[tuple[int, Row, Reply]]) -> Choices:
+        """`wanted` holds the rows that need a token, each after its index."""
+        count = len(hidden)
+        targets, rows = Targets.none(count, self._slots), SamplingRows.greedy(count)
+        steering = None
+        for index, row, reply in wanted:
+            params = row.request.params
+            targets.slots[index] = row.slot
+            targets.freezing_tokens[index, : len(reply.freezing_tokens)] = reply.freezing_tokens
+            rows.temperature[index] = min(params.temperature, _MAX_TEMPERATURE)
+            rows.top_p[index] = params.top_p
+            rows.min_p[index] = params.min_p
+            rows.top_k[index] = params.top_k if params.top_k < self._vocab_size else 0
+            rows.key[index] = random_key(row.request.seed, row.start + row.length)
+            rows.wants_top[index] = bool(params.logprobs)
+            allowed = reply.allowed()
+            if params.penalises or params.logit_bias or allowed is not None:
+                steering = steering or Steering.neutral(count, self._vocab_size)
+                steering.set_row(index, params, allowed)
+                rows.is_steered[index] = True
+            if params.penalises and not reply.tokens:
+                counts = prompt_counts(row.request.prompt.tokens, self._vocab_size)
+                reset = self._programs["reset_counts"]
+                self._sampled = reset(self._sampled, np.int32(row.slot), counts)
+        return self._choose(hidden, targets, rows, steering)
+
+    def score(
+        self, hidden: Float32[np.ndarray, "tokens width"], tokens: Sequence[int], top: int
     ) -> list[ScoredToken]:
-        """Score the prompt tokens that follow each of this row's, a few at a time."""
-        targets = row.request.prompt.tokens[row.start + 1 : row.start + row.length + 1]
-        top = row.request.params.logprobs
+        """Score each token from the hidden vector before it, a few at a time."""
         hidden = np.pad(hidden, ((0, SCORING_ROWS), (0, 0)))
         scores = []
-        for first in range(0, len(targets), SCORING_ROWS):
-            piece = targets[first : first + SCORING_ROWS]
-            no_slots, rows = idle_sampling(SCORING_ROWS, self._slots)
+        for first in range(0, len(tokens), SCORING_ROWS):
+            piece = tokens[first : first + SCORING_ROWS]
+            rows = SamplingRows.greedy(SCORING_ROWS)
             rows.forced[: len(piece)] = piece
             rows.wants_top[:] = bool(top)
+            targets = Targets.none(SCORING_ROWS, self._slots)
             choices = jax.device_get(
-                self._choose(hidden[first : first + SCORING_ROWS], no_slots, rows)
+                self._choose(hidden[first : first + SCORING_ROWS], targets, rows)
             )
             scores += [_scored(choices, index, top) for index in range(len(piece))]
         return scores
 
     def _choose(
-        self, hidden: jax.Array | np.ndarray, slots: np.ndarray, rows: SamplingRows
+        self,
+        hidden: jax.Array | np.ndarray,
+        targets: Targets,
+        rows: SamplingRows,
+        steering: Steering | None = None,
     ) -> Choices:
-        self._last_tokens, choices = self._sample[len(slots)](
-            self._weights, self._last_tokens, hidden, slots, rows
+        steering = steering or self._neutral[len(hidden)]
+        self._sampled, choices = self._programs["sample", len(hidden)](
+            self._weights, self._sampled, hidden, targets, rows, steering
         )
         return choices
+
+
+class _Call:
+    def __init__(self, runner: Runner, batch: Batch, read: Read) -> None:
+        self._runner, self._rows, self._read = runner, batch.rows, read
+        self._choices: Choices | None = None
+
+    def sample(self, replies: Sequence[Reply | None]) -> None:
+        pairs = enumerate(zip(self._rows, replies, strict=True))
+        # The head is a quarter of the 2B's weights, so a chunk in mid-prompt does without it.
+        if wanted := [
+            (index, row, reply) for index, (row, reply) in pairs if reply and row.samples
+        ]:
+            self._choices = self._runner.sample(self._read.last_hidden, wanted)
+
+    def collect(self, replies: Sequence[Reply | None]) -> list[RowResult]:
+        choices, finite = jax.device_get((self._choices, self._read.is_finite))
+        results = []
+        for index, (row, reply) in enumerate(zip(self._rows, replies, strict=True)):
+            params = row.request.params
+            token = _scored(choices, index, params.logprobs) if reply and row.samples else None
+            result = RowResult(token, bool(finite[index]))
+            if reply and params.prompt_logprobs and row.reads_prompt:
+                result = self._with_scores(result, index, row, reply)
+            results.append(result)
+        return results
+
+    def _with_scores(self, result: RowResult, index: int, row: Row, reply: Reply) -> RowResult:
+        hidden = np.asarray(self._read.hidden)[index, : row.length]
+        before = np.vstack([reply.prompt_scores.hidden, hidden[:-1]]) if row.start else hidden[:-1]
+        tokens = row.request.prompt.tokens[max(row.start, 1) : row.start + row.length]
+        scores = self._runner.score(before, tokens, reply.prompt_scores.top)
+        return result._replace(prompt_scores=scores, hidden=hidden[-1].copy())
 
 
 def _scored(choices: Choices, index: int, top: int | None) -> ScoredToken:

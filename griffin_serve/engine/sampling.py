@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float32, Int32, UInt32
 
 from griffin_serve.engine.request import MAX_TOP_LOGPROBS
+from griffin_serve.engine.steering import Counts, Steering, steer
 
 GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
 NOT_FORCED = -1
@@ -27,10 +29,27 @@ Tokens = Int32[Array, " rows"]
 class SamplingRows(NamedTuple):
     temperature: PerRow
     top_p: PerRow
+    min_p: PerRow
     top_k: Int32[Array, " rows"]  # 0 or less: no limit.
     key: UInt32[Array, "rows 2"]  # From `random_key`.
     forced: Tokens  # A prompt's token to score instead of choosing one, or NOT_FORCED.
     wants_top: Bool[Array, " rows"]
+    is_steered: Bool[Array, " rows"]
+
+    @classmethod
+    def greedy(cls, rows: int) -> "SamplingRows":
+        """Host arrays, for the caller to fill."""
+        arrays = (
+            np.zeros(rows, np.float32),
+            np.ones(rows, np.float32),
+            np.zeros(rows, np.float32),
+            np.zeros(rows, np.int32),
+            np.zeros((rows, 2), np.uint32),
+            np.full(rows, NOT_FORCED, np.int32),
+            np.zeros(rows, bool),
+            np.zeros(rows, bool),
+        )
+        return cls(*arrays)  # type: ignore[arg-type]
 
 
 class Choices(NamedTuple):
@@ -45,27 +64,45 @@ def random_key(seed: int, position: int) -> tuple[int, int]:
     return divmod((seed + position * _GOLDEN_RATIO) % 2**64, 2**32)
 
 
-def choose(logits: Float32[Array, "rows vocab"], rows: SamplingRows) -> Choices:
+def choose(
+    logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering, counts: Counts
+) -> Choices:
     """A few rows at a time, so that the passes over their logits stay in the cache."""
     count, vocab = logits.shape
     group = max(n for n in range(1, max(_GROUP_LOGITS // vocab, 1) + 1) if count % n == 0)
-    groups = jax.tree.map(lambda array: array.reshape(-1, group, *array.shape[1:]), (logits, rows))
+    inputs = (logits, rows, steering, counts)
+    groups = jax.tree.map(lambda array: array.reshape(-1, group, *array.shape[1:]), inputs)
     choices = lax.map(lambda one: _choose_group(*one), groups)
     return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), choices)
 
 
-def _choose_group(logits: Float32[Array, "rows vocab"], rows: SamplingRows) -> Choices:
+def _in_blocks(
+    logits: Float32[Array, "rows vocab"],
+) -> tuple[Blocks, Float32[Array, "rows blocks"]]:
+    """The blocks, and the peak of each."""
     count, vocab = logits.shape
     block = 1 << math.isqrt(vocab - 1).bit_length()
     padded = jnp.pad(logits, ((0, 0), (0, -vocab % block)), constant_values=-jnp.inf)
     blocks = padded.reshape(count, -1, block)
-    block_peaks = blocks.max(-1)
+    return blocks, blocks.max(-1)
+
+
+def _choose_group(
+    logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering, counts: Counts
+) -> Choices:
+    count, vocab = logits.shape
+    blocks, block_peaks = _in_blocks(logits)
     peak = block_peaks.max(-1)
 
-    best_block = block_peaks.argmax(-1)
-    greedy = best_block * block + _take(blocks, best_block).argmax(-1)
+    steered, steered_peaks = lax.cond(
+        rows.is_steered.any(),
+        lambda: _in_blocks(steer(logits, steering, counts)),
+        lambda: (blocks, block_peaks),
+    )
+    best_block = steered_peaks.argmax(-1)
+    greedy = best_block * blocks.shape[2] + _take(steered, best_block).argmax(-1)
     is_random = rows.temperature >= GREEDY_BELOW
-    tokens = _draw(blocks, peak, rows, is_random, otherwise=greedy)
+    tokens = _draw(steered, steered_peaks.max(-1), rows, is_random, otherwise=greedy)
     tokens = jnp.where(rows.forced == NOT_FORCED, tokens, rows.forced)
 
     top = min(MAX_TOP_LOGPROBS, vocab)
@@ -116,6 +153,9 @@ def _draw(
 
     def draw() -> Tokens:
         floor = _top_k_floor(blocks, peak, jnp.where(wanted, rows.top_k, 0))
+        # The margin keeps the best token above the floor when min_p is 1.
+        gap = jnp.minimum(temperature * jnp.log(rows.min_p), -2e-7 * (1 + jnp.abs(peak)))
+        floor = jnp.maximum(floor, peak + gap)
         masses = weights_above(floor, blocks).sum(-1)
         start = _Search(
             jnp.uint32(0), wanted, otherwise, floor, masses, rows.top_p * masses.sum(-1)

@@ -15,14 +15,13 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import Float, Float32, Int, Shaped
 
-from griffin_serve.config import round_up
+from griffin_serve.config import RING_UNIT, round_up
 from griffin_serve.kernels.attention_cpu import native_attention
 from griffin_serve.kernels.matmul import precision_for
 from griffin_serve.kernels.ordering import after
 
 AttentionKernel = Literal["xla", "c++"]
 
-RING_UNIT = 32  # A ring's capacity and head size are multiples of this, the C++ kernel's panel.
 RING_BLOCK = 128  # Ring entries read at a time. The cost follows the filled part in these steps.
 _MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 

@@ -8,7 +8,7 @@ from jaxtyping import Float32, Int
 from griffin_serve.config import ModelConfig
 from griffin_serve.kernels.attention import Ring, ring_attention
 from griffin_serve.model.chunk import Chunk
-from griffin_serve.model.layers import Activations, Linear, project
+from griffin_serve.model.layers import Activations, Linear, SummedLinear, project
 
 Heads = Float32[Array, "rows time heads head_dim"]
 
@@ -19,8 +19,8 @@ class AttentionBlock(nnx.Module):
         self.query = Linear(config.width, config.heads * config.head_dim, bias=config.qkv_bias)
         self.key = Linear(config.width, config.kv_heads * config.head_dim, bias=config.qkv_bias)
         self.value = Linear(config.width, config.kv_heads * config.head_dim, bias=config.qkv_bias)
-        self.output = Linear(
-            config.heads * config.head_dim, config.width, bias=config.attention_output_bias
+        self.output = SummedLinear(
+            config.heads * config.head_dim, config, bias=config.attention_output_bias
         )
 
     def __call__(self, x: Activations, ring: Ring, chunk: Chunk) -> tuple[Activations, Ring]:

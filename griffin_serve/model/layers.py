@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float32
 
 from griffin_serve.config import ModelConfig
 from griffin_serve.kernels.matmul import matmuls
+from griffin_serve.model.sharding import TENSOR_AXIS
 
 Activations = Float32[Array, "*tokens features"]
 Live = Bool[Array, "*tokens"]
@@ -35,6 +36,20 @@ class Linear(nnx.Module):
 
     def __call__(self, x: Activations, live: Live) -> Activations:
         return project(x, live, self)[0]
+
+
+class SummedLinear(Linear):
+    """A block's last map. Each device has some of its inputs, so the products are summed."""
+
+    def __init__(self, inputs: int, config: ModelConfig, *, bias: bool = True) -> None:
+        super().__init__(inputs, config.width, bias=bias)
+        self.shards = config.shards
+
+    def __call__(self, x: Activations, live: Live) -> Activations:
+        (product,) = matmuls(x, [self.matrix.get_value()], live)
+        if self.shards > 1:
+            product = lax.psum(product, TENSOR_AXIS)
+        return product if self.bias is None else product + self.bias[...]
 
 
 def project(x: Activations, live: Live, *maps: Linear) -> list[Activations]:
@@ -61,7 +76,7 @@ class GatedMLP(nnx.Module):
     def __init__(self, config: ModelConfig) -> None:
         self.gate = Linear(config.width, config.mlp_width, bias=config.mlp_bias)
         self.up = Linear(config.width, config.mlp_width, bias=config.mlp_bias)
-        self.down = Linear(config.mlp_width, config.width, bias=config.mlp_bias)
+        self.down = SummedLinear(config.mlp_width, config, bias=config.mlp_bias)
         self.activation = config.activation
 
     def __call__(self, x: Activations, live: Live) -> Activations:

@@ -11,7 +11,7 @@ from griffin_serve.kernels.ordering import after
 from griffin_serve.kernels.planes import Planes
 from griffin_serve.kernels.scan import scan
 from griffin_serve.model.chunk import Chunk
-from griffin_serve.model.layers import Linear, parameter, project
+from griffin_serve.model.layers import Linear, SummedLinear, parameter, project
 from griffin_serve.model.state import Recurrence
 
 DECAY_POWER = 8.0  # The paper's c.
@@ -78,7 +78,7 @@ class RecurrentBlock(nnx.Module):
         self.gate = Linear(config.width, config.rnn_width)
         self.conv = CausalConv(config)
         self.lru = RGLRU(config)
-        self.output = Linear(config.rnn_width, config.width)
+        self.output = SummedLinear(config.rnn_width, config)
 
     def __call__(self, x: Steps, state: Recurrence, chunk: Chunk) -> tuple[Steps, Recurrence]:
         resumes = chunk.starts > 0

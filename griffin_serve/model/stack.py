@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax import Array
-from jaxtyping import Float32
+from jax import Array, lax
+from jaxtyping import Float32, Int
 
 from griffin_serve.config import BlockKind, ModelConfig
 from griffin_serve.kernels.layouts import Weight
@@ -16,6 +16,7 @@ from griffin_serve.model.attention import AttentionBlock
 from griffin_serve.model.chunk import Chunk
 from griffin_serve.model.layers import Activations, GatedMLP, Linear, Live, RMSNorm
 from griffin_serve.model.recurrent import RecurrentBlock
+from griffin_serve.model.sharding import TENSOR_AXIS, shard_config
 from griffin_serve.model.state import LayerState, State
 
 # Keyed by the path through the modules, such as "layers.0.mlp.up.matrix".
@@ -51,7 +52,7 @@ class Stack(nnx.Module):
         )
 
     def __call__(self, state: State, chunk: Chunk) -> tuple[Activations, State]:
-        x = take_rows(self.embedding.matrix.get_value(), chunk.tokens) * self.config.embedding_scale
+        x = self._embed(chunk.tokens) * self.config.embedding_scale
         new_state = []
         for layer, layer_state in zip(self.layers, state, strict=True):
             x, updated = layer(x, layer_state, chunk)
@@ -61,15 +62,31 @@ class Stack(nnx.Module):
     def logits(self, hidden: Activations, live: Live) -> Float32[Array, "*tokens vocab"]:
         logits = (self.head or self.embedding)(hidden, live)
         cap = self.config.logit_cap
-        return cap * jnp.tanh(logits / cap) if cap else logits
+        logits = cap * jnp.tanh(logits / cap) if cap else logits
+        if self.config.shards > 1:
+            logits = lax.all_gather(logits, TENSOR_AXIS, axis=logits.ndim - 1, tiled=True)
+        return logits
+
+    def _embed(self, tokens: Int[Array, "rows time"]) -> Activations:
+        table, size = self.embedding.matrix.get_value(), self.config.vocab_size
+        if self.config.shards == 1:
+            return take_rows(table, tokens)
+        is_mine = tokens // size == lax.axis_index(TENSOR_AXIS)
+        return lax.psum(
+            jnp.where(is_mine[..., None], take_rows(table, tokens % size), 0), TENSOR_AXIS
+        )
 
 
 class Model:
-    """The module graph is split once here, and merged again only while JAX traces."""
+    """The module graph is split once here, and merged again only while JAX traces.
 
-    def __init__(self, config: ModelConfig) -> None:
+    With several shards, `shapes` are one device's, and the functions run inside `jax.shard_map`.
+    """
+
+    def __init__(self, config: ModelConfig, shards: int = 1) -> None:
         self.config = config
-        self._graph, parameters = nnx.split(Stack(config))
+        self.shard = shard_config(config, shards)
+        self._graph, parameters = nnx.split(Stack(self.shard))
         flat = nnx.to_flat_state(parameters)
         self._paths = {".".join(map(str, path)): path for path in flat.paths}
         self.shapes: dict[str, tuple[int, ...]] = {
@@ -88,7 +105,7 @@ class Model:
     def logits(
         self, weights: Weights, hidden: Activations, live: Live
     ) -> Float32[Array, "*tokens vocab"]:
-        return self._bind(weights).logits(hidden, live)
+        return self._bind(weights).logits(hidden, live)[..., : self.config.vocab_size]
 
     def _bind(self, weights: Weights) -> Stack:
         flat = {path: nnx.Param(weights[name]) for name, path in self._paths.items()}

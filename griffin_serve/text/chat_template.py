@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError, TemplateSyntaxError
@@ -19,6 +20,7 @@ _GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation\b")
 
 class ChatTemplate:
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
+        self.source = source
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -33,21 +35,32 @@ class ChatTemplate:
         except TemplateSyntaxError as error:
             raise ConfigError(f"chat template, line {error.lineno}: {error.message}") from error
 
-    def render(self, messages: Sequence[Message]) -> str:
-        """The prompt for the assistant's next turn."""
+    def render(self, messages: Sequence[Message], escape: Callable[[str], str]) -> str:
+        """The prompt for the assistant's next turn. `escape` is applied to each message's text."""
         try:
-            return self._template.render(messages=messages, add_generation_prompt=True)
-        except (TemplateError, TypeError) as error:
-            if folded := _fold_system_message(messages):  # Gemma's template has no system role.
-                return self.render(folded)
+            return self._render(messages, escape)
+        except RequestError:  # Gemma's template has no system role, and wants strict turns.
+            return self._render(_in_strict_turns(messages), escape)
+
+    def _render(self, messages: Sequence[Message], escape: Callable[[str], str]) -> str:
+        escaped = [{**message, "content": escape(message["content"])} for message in messages]
+        try:
+            return self._template.render(messages=escaped, add_generation_prompt=True)
+        except Exception as error:  # A template is a program, and can raise anything.
             raise RequestError("messages", f"the chat template refused them: {error}") from error
 
 
-def _fold_system_message(messages: Sequence[Message]) -> list[Message] | None:
-    if [message["role"] for message in messages[:2]] != ["system", "user"]:
-        return None
-    system, user, *rest = messages
-    return [{**user, "content": f"{system['content']}\n\n{user['content']}"}, *rest]
+def _in_strict_turns(messages: Sequence[Message]) -> list[Message]:
+    """User and assistant in turn, from the user. A system message counts as the user's."""
+
+    def speaker(message: Message) -> str:
+        return "user" if message["role"] in ("system", "developer") else message["role"]
+
+    turns: list[Message] = [
+        {"role": role, "content": "\n\n".join(message["content"] for message in run)}
+        for role, run in groupby(messages, speaker)
+    ]
+    return turns if turns[0]["role"] == "user" else [{"role": "user", "content": ""}, *turns]
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -8,7 +8,7 @@ import sys
 import openai
 import pytest
 
-from benchmarks.server_process import serve
+from griffin_serve.bench.server_process import serve
 
 MODEL = "griffin-demo"
 RIVER = [{"role": "user", "content": "What does river mean?"}]

@@ -12,7 +12,7 @@ import httpx
 import numpy as np
 import pytest
 
-from benchmarks.server_process import serve
+from griffin_serve.bench.server_process import serve
 from tests.support.helpers import metric, post, random_prompt, wait_until
 
 CHUNK = 64

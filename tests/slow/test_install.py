@@ -8,7 +8,7 @@ from pathlib import Path
 import openai
 import pytest
 
-from benchmarks.server_process import serve
+from griffin_serve.bench.server_process import serve
 
 ROOT = Path(__file__).parents[2]
 GIT_URL = f"git+{ROOT.as_uri()}"  # The last commit, not the working tree.

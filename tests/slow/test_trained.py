@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from benchmarks.server_process import serve
+from griffin_serve.bench.server_process import serve
 from griffin_serve.checkpoint.folder import find_folder
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -41,6 +41,7 @@ struct FloatTile {
 // One token's group of inputs, rounded to int8.
 struct RoundedGroup {
   int32_t quads[kGroup / 4];
+  int32_t flips[kGroup / 4];  // Only for AVX2's 8-bit product.
   float scale;
   int32_t correction;  // Takes the codes' offset out of a dot product.
 };

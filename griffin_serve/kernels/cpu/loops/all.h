@@ -14,7 +14,7 @@ typedef uint32_t Words __attribute__((vector_size(4 * kLanes)));
 typedef uint16_t Halves __attribute__((vector_size(2 * kLanes)));
 
 // How far ahead of its reads a loop asks for memory. Processors do not look across pages.
-constexpr int kPrefetchLines = 64;
+constexpr int kPrefetchLines = kLanes == 8 ? 16 : 64;  // Timed on Zen 3 and Zen 5.
 
 template <typename Vector>
 GRIFFIN_INLINE Vector Load(const void* from) {

@@ -1,12 +1,20 @@
 // Products with quantised weights, which are unpacked in registers. formats.py has the layout.
 
 // A target's way to multiply four unsigned codes in each lane by four signed bytes:
-//   Words Prepare(Words codes)              once for all of a tile's tokens
-//   Ints Start(int32_t correction)          the sums at the start of a group
-//   Ints Add(Ints, Words prepared, int32_t quad)
-//   Ints Finish(Ints, int32_t correction)   the group's dot products
+//   void Adapt(RoundedGroup&)                  once, after the rounding
+//   Words Prepare(Words codes)                 once for all of a tile's tokens
+//   Ints Start(int32_t correction)             the sums at the start of a group
+//   Ints Add(Ints, Words prepared, const RoundedGroup&, int quad)
+//   Ints Finish(Ints, int32_t correction)      the group's dot products
 template <int kBits>
 struct Dot;
+
+struct DotDefaults {
+  static GRIFFIN_INLINE void Adapt(RoundedGroup&) {}
+  static GRIFFIN_INLINE Words Prepare(Words codes) { return codes; }
+  static GRIFFIN_INLINE Ints Start(int32_t correction) { return Ints{} + correction; }
+  static GRIFFIN_INLINE Ints Finish(Ints sums, int32_t) { return sums; }
+};
 
 // Where a vector of outputs finds its codes and scales for one group.
 struct Column {
@@ -56,13 +64,17 @@ struct IntegerProduct {
       }
       GRIFFIN_UNROLL
       for (int q = 0; q < kGroup / 4; ++q) {
+        Words codes[kVectors];
         GRIFFIN_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           if (q * kBits % 8 == 0 && v * kLanes % 16 == 0) columns[v].Prefetch(q * kBits / 8);
-          const Words codes = Dot<kBits>::Prepare(columns[v].Quad(0, kBits, q));
+          codes[v] = Dot<kBits>::Prepare(columns[v].Quad(0, kBits, q));
+        }
+        GRIFFIN_UNROLL
+        for (int t = 0; t < kTokens; ++t) {
           GRIFFIN_UNROLL
-          for (int t = 0; t < kTokens; ++t) {
-            dots[t][v] = Dot<kBits>::Add(dots[t][v], codes, x[t].quads[q]);
+          for (int v = 0; v < kVectors; ++v) {
+            dots[t][v] = Dot<kBits>::Add(dots[t][v], codes[v], x[t], q);
           }
         }
       }
@@ -98,7 +110,8 @@ void MultiplyIntegers(const PackedTile& tile) {
 }
 
 // Each group has a scale of its own, so an outlier costs only its 31 neighbours their precision.
-void RoundToken(const float* x, int64_t inputs, int bits, RoundedGroup* to, int stride) {
+template <int kBits>
+void RoundGroups(const float* x, int64_t inputs, RoundedGroup* to, int stride) {
   for (int64_t first = 0; first < inputs; first += kGroup, to += stride) {
     float values[kGroup] = {};
     if (inputs - first >= kGroup) {
@@ -123,8 +136,13 @@ void RoundToken(const float* x, int64_t inputs, int bits, RoundedGroup* to, int 
     }
     std::memcpy(to->quads, rounded, sizeof rounded);
     to->scale = largest / 127;
-    to->correction = -sum * (1 << (bits - 1));
+    to->correction = -sum * (1 << (kBits - 1));
+    Dot<kBits>::Adapt(*to);
   }
+}
+
+void RoundToken(const float* x, int64_t inputs, int bits, RoundedGroup* to, int stride) {
+  (bits == 8 ? RoundGroups<8> : RoundGroups<4>)(x, inputs, to, stride);
 }
 
 // An eXmY code becomes a float32 by moving its fields into place, with no table.

@@ -22,10 +22,10 @@ GRIFFIN_INLINE Ints InOrder(Ints sums) {
 
 // A whole group of 4-bit products fits 16 bits: 8 quads of two products, each at most 15 * 127.
 template <>
-struct Dot<4> {
-  static GRIFFIN_INLINE Words Prepare(Words codes) { return codes; }
+struct Dot<4> : DotDefaults {
   static GRIFFIN_INLINE Ints Start(int32_t) { return Ints{}; }
-  static GRIFFIN_INLINE Ints Add(Ints sums, Words codes, int32_t quad) {
+  static GRIFFIN_INLINE Ints Add(Ints sums, Words codes, const RoundedGroup& x, int q) {
+    const int32_t quad = x.quads[q];
     const __m256i pairs = _mm256_maddubs_epi16((__m256i)codes, _mm256_set1_epi32(quad));
     return InOrder((Ints)_mm256_add_epi16((__m256i)sums, pairs));
   }
@@ -34,16 +34,29 @@ struct Dot<4> {
   }
 };
 
-// Two products of 255 * 127 would saturate, so the weight's sign moves to the activation.
+// Two products of 255 * 127 would saturate. So the activation's size is the unsigned side, and where
+// it is negative the weight's bits are flipped. That gives -w - 1, and the correction adds the 1.
 template <>
-struct Dot<8> {
-  static GRIFFIN_INLINE Words Prepare(Words codes) { return codes ^ 0x80808080; }
-  static GRIFFIN_INLINE Ints Start(int32_t) { return Ints{}; }
-  static GRIFFIN_INLINE Ints Add(Ints sums, Words weights, int32_t quad) {
-    const __m256i x = _mm256_sign_epi8(_mm256_set1_epi32(quad), (__m256i)weights);
-    return InOrder(sums + AddPairs(_mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)weights), x)));
+struct Dot<8> : DotDefaults {
+  static GRIFFIN_INLINE void Adapt(RoundedGroup& x) {
+    int8_t sizes[kGroup], flips[kGroup];
+    std::memcpy(sizes, x.quads, kGroup);
+    int32_t correction = 0;
+#pragma GCC unroll 1
+    for (int i = 0; i < kGroup; ++i) {
+      const int8_t negative = sizes[i] < 0 ? -1 : 0;
+      flips[i] = negative ^ 0x80;  // Flipping the top bit too takes off the code's offset.
+      sizes[i] = (sizes[i] ^ negative) - negative;
+      correction += sizes[i] & negative;
+    }
+    std::memcpy(x.quads, sizes, kGroup);
+    std::memcpy(x.flips, flips, kGroup);
+    x.correction = correction;
   }
-  static GRIFFIN_INLINE Ints Finish(Ints sums, int32_t) { return sums; }
+  static GRIFFIN_INLINE Ints Add(Ints sums, Words codes, const RoundedGroup& x, int q) {
+    const __m256i weights = (__m256i)((Ints)codes ^ x.flips[q]);
+    return InOrder(sums + AddPairs(_mm256_maddubs_epi16(_mm256_set1_epi32(x.quads[q]), weights)));
+  }
 };
 
 }  // namespace

@@ -14,7 +14,7 @@ constexpr int kLanes = 4, kFloatTokens = 4, kIntegerTokens = 2;
 
 // A product of two bytes fits 16 bits, which both SSE2 and NEON can multiply.
 template <int kBits>
-struct Dot {
+struct Dot : DotDefaults {
   typedef int16_t Shorts __attribute__((vector_size(4 * kLanes)));
   static GRIFFIN_INLINE Ints AddProducts(Ints sums, Words codes, uint32_t bytes) {
     const uint32_t pair = (bytes & 0x00ff00ff) | (bytes & 0x00800080) * 0x1fe;  // Signs extended.
@@ -22,12 +22,10 @@ struct Dot {
     return sums + ((Ints)(products << 16) >> 16) + ((Ints)products >> 16);
   }
 
-  static GRIFFIN_INLINE Words Prepare(Words codes) { return codes; }
-  static GRIFFIN_INLINE Ints Start(int32_t correction) { return Ints{} + correction; }
-  static GRIFFIN_INLINE Ints Add(Ints sums, Words codes, int32_t quad) {
+  static GRIFFIN_INLINE Ints Add(Ints sums, Words codes, const RoundedGroup& x, int q) {
+    const int32_t quad = x.quads[q];
     return AddProducts(AddProducts(sums, codes, quad), codes >> 8, quad >> 8);
   }
-  static GRIFFIN_INLINE Ints Finish(Ints sums, int32_t) { return sums; }
 };
 
 }  // namespace
