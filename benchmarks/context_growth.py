@@ -14,28 +14,34 @@ from benchmarks.measures import memory_bytes, print_rounds
 from griffin_serve.bench.compare import FAMILIES, time_batch
 from griffin_serve.bench.server_process import serve
 from griffin_serve.bench.workload import random_prompt
+from griffin_serve.engine.footprint import Footprint
 
 CONTEXTS = (1024, 16_384)
 BATCH, STEPS, SETTLING_STEPS = 16, 24, 4
+ONE_SNAPSHOT = ["--prefix-cache-size", "150MB"]  # The batch forks from it.
 
 
 def flags_for(context: int) -> list[str]:
     return ["--max-num-seqs", str(BATCH), "--max-model-len", str(context + STEPS)]
 
 
-def predict(preset: str, context: int) -> tuple[float, int]:
-    """A step's seconds, and the bytes of the slots."""
-    command = [sys.executable, "-m", "griffin_serve", "plan", preset, "--json", *flags_for(context)]
-    plan = json.loads(subprocess.check_output([*command, "--context", str(context)]))
-    (step,) = (step for step in plan["steps"] if step["requests"] == BATCH)
-    return step["seconds"], BATCH * plan["request_bytes"]
+def predict(preset: str) -> tuple[list[float], list[int]]:
+    """At each context, a step's seconds and the slots' bytes, from one reading of the machine."""
+    command = [sys.executable, "-m", "griffin_serve", "plan", preset, "--json"]
+    plans = [json.loads(subprocess.check_output(command + flags_for(n))) for n in CONTEXTS]
+    footprint, device = Footprint(**plans[-1]["footprint"]), plans[-1]["device"]
+    limits = device["bandwidth"], device["peak_flops"]
+    steps = [footprint.step_seconds(BATCH, context, *limits) for context in CONTEXTS]
+    return steps, [BATCH * plan["request_bytes"] for plan in plans]
 
 
 def measure(preset: str, rounds: int) -> None:
     prompts, figures = [random_prompt(context) for context in CONTEXTS], []
     with ExitStack() as stack:
         servers = [
-            stack.enter_context(serve(preset, "--load-format", "dummy", *flags_for(context)))
+            stack.enter_context(
+                serve(preset, "--load-format", "dummy", *flags_for(context), *ONE_SNAPSHOT)
+            )
             for context in CONTEXTS
         ]
         for _ in range(rounds):
@@ -54,7 +60,7 @@ def measure(preset: str, rounds: int) -> None:
                 }
             )
     print_rounds(f"{preset}, batch {BATCH}", figures)
-    (short_step, short_bytes), (long_step, long_bytes) = (predict(preset, n) for n in CONTEXTS)
+    (short_step, long_step), (short_bytes, long_bytes) = predict(preset)
     print(
         f"Predicted: {1000 * short_step:.1f} and {1000 * long_step:.1f} ms, a ratio of "
         f"{long_step / short_step:.2f}, and {(long_bytes - short_bytes) / 1e6:.0f} MB more"

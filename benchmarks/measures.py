@@ -41,7 +41,9 @@ def built_probe() -> Iterator[Probe]:
         yield Probe(program)
 
 
-def complete(server: Server, prompts: Sequence[list[int]], tokens: int, **fields: Any) -> list[Outcome]:
+def complete(
+    server: Server, prompts: Sequence[list[int]], tokens: int, **fields: Any
+) -> list[Outcome]:
     """Stream all the prompts at once. Sampling is the API's default, at temperature 1."""
 
     async def run() -> list[Outcome]:

@@ -5,24 +5,22 @@ python -m models.train
 
 import argparse
 import time
-from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import Array
-from jaxtyping import Bool, Float32, Int
 
-from griffin_serve.config import GRIFFIN_PATTERN, ModelConfig, repeat_pattern
-from griffin_serve.model.chunk import Chunk
+from griffin_serve.config import GRIFFIN_PATTERN, ModelConfig, ScanChoice, repeat_pattern
+from griffin_serve.kernels.scan import choose_scan
 from griffin_serve.model.presets import recurrent_gemma_scale
 from griffin_serve.model.random_weights import random_weight
 from griffin_serve.model.stack import Model
-from griffin_serve.model.state import empty_state
 from models.corpus import VOCAB_SIZE, WORK
 from models.export import export
+from models.trainer import Parameters, Trainer, training_mesh
 
 DEMO = ModelConfig(
     blocks=repeat_pattern(GRIFFIN_PATTERN, 6),
@@ -38,21 +36,6 @@ DEMO = ModelConfig(
     window=64,  # Half a training chat, so that the model learns to work with a full window.
 )
 BATCH = 32
-
-Parameters = dict[str, Array]
-Tokens = Int[Array, "chats tokens"]
-Mask = Bool[Array, "chats tokens"]
-
-
-def reply_loss(model: Model, weights: Parameters, tokens: Tokens, is_reply: Mask) -> Array:
-    """Mean cross-entropy, in nats, of the tokens that the model writes."""
-    rows, length = tokens[:, 1:].shape
-    chunk = Chunk(tokens[:, :-1], jnp.arange(rows), jnp.zeros(rows, int), jnp.full(rows, length))
-    state = empty_state(model.config, rows, ring_capacity=0, dtype=jnp.float32)
-    hidden, _ = model.forward(weights, state, chunk)
-    logits = model.logits(weights, hidden, chunk.live)
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, tokens[:, 1:])
-    return jnp.mean(losses, where=is_reply[:, 1:])
 
 
 def make_optimizer(weights: Parameters, steps: int) -> optax.GradientTransformation:
@@ -72,22 +55,11 @@ def make_optimizer(weights: Parameters, steps: int) -> optax.GradientTransformat
     return optax.chain(optax.clip_by_global_norm(1.0), muon)
 
 
-def train(model: Model, tokens: np.ndarray, is_reply: np.ndarray, steps: int) -> Parameters:
+def train(trainer: Trainer, tokens: np.ndarray, is_reply: np.ndarray, steps: int) -> Parameters:
     rng = np.random.default_rng(0)
-    weights = {
-        name: jnp.asarray(random_weight(name, shape, rng)) for name, shape in model.shapes.items()
-    }
-    optimizer = make_optimizer(weights, steps)
-
-    @partial(jax.jit, donate_argnums=(0, 1))
-    def update(
-        weights: Parameters, moments: optax.OptState, tokens: Tokens, is_reply: Mask
-    ) -> tuple[Parameters, optax.OptState, Float32[Array, ""]]:
-        loss, gradients = jax.value_and_grad(reply_loss, 1)(model, weights, tokens, is_reply)
-        changes, moments = optimizer.update(gradients, moments, weights)
-        return optax.apply_updates(weights, changes), moments, loss
-
-    moments = optimizer.init(weights)
+    shapes = Model(trainer.config).shapes
+    weights = {name: jnp.asarray(random_weight(name, shape, rng)) for name, shape in shapes.items()}
+    weights, moments, update = trainer.start(weights, make_optimizer(weights, steps))
     started = time.monotonic()
     for step in range(steps):
         rows = (step * BATCH + np.arange(BATCH)) % len(tokens)
@@ -101,17 +73,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2400)
     parser.add_argument("--out", type=Path, default=Path("griffin_serve/demo"))
+    parser.add_argument("--dtype", choices=["bfloat16", "float32"], default="bfloat16")
+    parser.add_argument("--scan", choices=get_args(ScanChoice), default="auto")
+    parser.add_argument(
+        "--tensor-parallel-size", type=int, default=1, help="the rest share the batch"
+    )
     arguments = parser.parse_args()
 
-    model = Model(DEMO)
-    weights = train(model, **np.load(WORK / "train.npz"), steps=arguments.steps)
+    mesh = training_mesh(jax.devices(), arguments.tensor_parallel_size)
+    scan = choose_scan(arguments.scan, jax.default_backend())
+    trainer = Trainer(DEMO, mesh, arguments.dtype, scan)
+    weights = train(trainer, **np.load(WORK / "train.npz"), steps=arguments.steps)
     stored = {name: np.asarray(value).astype(jnp.bfloat16) for name, value in weights.items()}
     export(DEMO, stored, WORK, arguments.out)
 
     rounded = {name: jnp.asarray(value, jnp.float32) for name, value in stored.items()}
     for name in ("new_chats", "new_words"):
         chats = np.load(WORK / f"{name}.npz")
-        loss = reply_loss(model, rounded, chats["tokens"].astype(int), chats["is_reply"])
+        rows = slice(len(chats["tokens"]) // mesh.size * mesh.size)
+        loss = trainer.loss(rounded, chats["tokens"][rows].astype(int), chats["is_reply"][rows])
         print(f"held-out loss on {name}: {loss:.3f}")
 
 

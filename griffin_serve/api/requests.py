@@ -17,7 +17,6 @@ from griffin_serve.engine.request import MAX_TOP_LOGPROBS, SamplingParams
 from griffin_serve.errors import RequestError
 from griffin_serve.text.chat_template import Message
 
-
 # Otherwise a long list of the wrong things would cost an error object for each.
 TokenIds = Annotated[list[int], Field(fail_fast=True)]
 

@@ -56,7 +56,7 @@ async def run_load(
 
 
 async def _warm_up(client: Client, workload: Workload, model: str) -> None:
-    """With prompts of its own, so that it leaves nothing in the server's cache for the real ones."""
+    """With prompts of its own, so that the server's cache holds nothing for the real ones."""
     for number in range(workload.warmup):
         conversation = Conversation(workload, f"warm-up-{number}")
         body = (

@@ -150,7 +150,11 @@ _SCHEMAS: dict[Family, type[_Common]] = {
 
 def read_config(folder: Path) -> ConfigFile:
     path = folder / "config.json"
-    content = read_json(path)
+    return parse_config(read_json(path), path)
+
+
+def parse_config(content: dict[str, Any], path: Path) -> ConfigFile:
+    """`path` is for errors."""
     try:
         family = _Named.model_validate(content).model_type
         file = _SCHEMAS[family].model_validate(content)

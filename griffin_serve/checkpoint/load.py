@@ -1,11 +1,13 @@
 """Open whatever MODEL names: nothing (the demo), a folder, a Hub id or a preset."""
 
-from dataclasses import dataclass, replace
+import json
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from griffin_serve.checkpoint.config_file import read_config
 from griffin_serve.checkpoint.folder import DEMO_FOLDER, find_folder, has_tokenizer
+from griffin_serve.checkpoint.orbax_files import GEMMA_TEMPLATE, OrbaxFiles, find_flax_folders
 from griffin_serve.checkpoint.pieces import ReadWeight, random_piece
 from griffin_serve.checkpoint.quantized_folder import QuantizedFiles, is_quantized_folder
 from griffin_serve.checkpoint.tensor_files import TensorFiles
@@ -27,7 +29,8 @@ class Checkpoint:
     read: ReadWeight
     dtype: str
     format: WeightFormat | None
-    folder: Path | None = None
+    folder: Path | None = None  # Where its small files are,
+    implied_files: dict[str, str] = field(default_factory=dict)  # and those that it does without.
 
     def storage(self, platform: str) -> Storage:
         return Storage(platform, self.dtype, self.format)
@@ -44,6 +47,17 @@ def open_checkpoint(settings: EngineConfig) -> Checkpoint:
             "ones, or name a Hub model such as google/recurrentgemma-2b-it."
         )
 
+    if flax := find_flax_folders(Path(name).expanduser()):
+        orbax = OrbaxFiles(flax.weights)
+        codec = read_codec(flax.tokenizer, settings.chat_template or GEMMA_TEMPLATE)
+        if is_random:
+            return _random(orbax.config, codec, settings)
+        implied = {
+            "config.json": json.dumps(orbax.config_json),
+            "chat_template.jinja": GEMMA_TEMPLATE,
+        }
+        return replace(_stored(orbax, codec, flax.tokenizer, settings), implied_files=implied)
+
     # The small files come first, so that a wrong model is refused before gigabytes are fetched.
     folder = find_folder(name, with_weights=False)
     family, config = read_config(folder)
@@ -54,16 +68,24 @@ def open_checkpoint(settings: EngineConfig) -> Checkpoint:
         return _random(config, codec, settings)
 
     folder = find_folder(name, with_weights=True)
-    files: TensorFiles | QuantizedFiles
     if is_quantized_folder(folder):
-        files = QuantizedFiles(folder, config)
-    else:
-        files = TensorFiles(folder, config, family)
+        return _stored(QuantizedFiles(folder, config), codec, folder, settings)
+    return _stored(TensorFiles(folder, config, family), codec, folder, settings)
+
+
+def _stored(
+    files: TensorFiles | QuantizedFiles | OrbaxFiles,
+    codec: TextCodec,
+    folder: Path,
+    settings: EngineConfig,
+) -> Checkpoint:
     model = _build_model(files.config, settings)
     files.check(model.shapes)
     weight_format = _asked_format(settings) or files.format
     if files.format not in (None, weight_format):
-        raise ConfigError(f"{name} is already {files.format}. Quantise the original instead.")
+        raise ConfigError(
+            f"{settings.name} is already {files.format}. Quantise the original instead."
+        )
     dtype = _dtype(settings, "float32" if files.is_float32 and not weight_format else "bfloat16")
     return Checkpoint(model, codec, files.read, dtype, weight_format, folder)
 

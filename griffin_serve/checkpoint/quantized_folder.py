@@ -95,7 +95,12 @@ def check_destination(out: Path) -> None:
 
 
 def write_quantized(
-    model: Model, read: ReadWeight, format: WeightFormat, source: Path, out: Path
+    model: Model,
+    read: ReadWeight,
+    format: WeightFormat,
+    source: Path,
+    implied_files: Mapping[str, str],
+    out: Path,
 ) -> None:
     """The folder is built under another name, so it appears whole or not at all."""
     check_destination(out)
@@ -114,6 +119,8 @@ def write_quantized(
             for path in (path for pattern in _KEPT_FILES for path in source.glob(pattern)):
                 if path.is_file():
                     shutil.copyfile(path, draft / path.name)
+            for name, text in implied_files.items():
+                (draft / name).write_text(text, "utf-8")
             _write_tensors(model.shapes, read, format, draft)
             (draft / _MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n")
             for (

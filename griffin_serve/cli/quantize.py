@@ -35,7 +35,9 @@ def quantize(
         raise ConfigError(f"{model} is already {original.format}. Quantise the original instead.")
     windows = [] if text is None else quality.cut_windows(text, original.codec, eval_tokens)
 
-    write_quantized(original.model, original.read, format, original.folder, out)
+    write_quantized(
+        original.model, original.read, format, original.folder, original.implied_files, out
+    )
     size = sum(path.stat().st_size for path in out.glob("*.safetensors"))
     print(f"Wrote {out}: {format}, {size:,} bytes")
     if windows:
@@ -46,7 +48,8 @@ def quantize(
         change = result.perplexity / result.original_perplexity - 1
         print(f"Tokens scored: {result.tokens:,}")
         print(
-            f"Perplexity: {result.original_perplexity:.4f} -> {result.perplexity:.4f} ({change:+.2%})"
+            f"Perplexity: {result.original_perplexity:.4f} -> {result.perplexity:.4f} "
+            f"({change:+.2%})"
         )
         print(f"KL divergence: {result.kl_divergence:.5f} nats")
         print(f"Top-1 agreement: {result.top_1_agreement:.2%}")

@@ -37,7 +37,6 @@ class Blueprint:
         shapes = self.model.shapes
         return Footprint(
             parameters=sum(math.prod(shapes[name]) for name in shapes if name not in lookup_only),
-            head_parameters=config.vocab_size * config.width,
             weight_bytes=tree_bytes(weights),
             lookup_bytes=tree_bytes([weights[name] for name in lookup_only]),
             recurrence_bytes=tree_bytes([one for one in state if isinstance(one, Recurrence)]),

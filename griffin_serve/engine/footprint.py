@@ -11,7 +11,6 @@ _ACCELERATOR_RESERVE = 0.1  # Of its memory, for programs and their temporaries.
 @dataclass(frozen=True, kw_only=True)
 class Footprint:
     parameters: int  # Those that each token is multiplied by.
-    head_parameters: int
     weight_bytes: int
     lookup_bytes: int  # Of an embedding that is not the head too, which a step does not read.
     recurrence_bytes: int

@@ -53,7 +53,9 @@ class Reuse:
 
     def begin_reply_copy(self, request: Request, tokens: Sequence[int]) -> Node | None:
         """`tokens` are all that the slot has read."""
-        if len(tokens) <= len(request.prompt.tokens) or not self.cache.has_room_for(len(tokens)):
+        # Many replies can end at once, and their copies take memory before they are stored.
+        lengths = [len(tokens), *(node.length for node in self._copying)]
+        if len(tokens) <= len(request.prompt.tokens) or not self.cache.has_room_for(lengths):
             return None
         node = self.cache.hold(tokens, request.params.cache_salt)
         self._copying[node] += 1
@@ -82,4 +84,4 @@ class Reuse:
             return False
         params = request.params
         scored_top = (params.logprobs or 0) if params.prompt_logprobs else None
-        return not node.serves(request) and self.cache.has_room_for(node.length, scored_top)
+        return not node.serves(request) and self.cache.has_room_for([node.length], scored_top)

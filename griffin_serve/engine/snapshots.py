@@ -1,7 +1,7 @@
 """The prefix cache: copies of a slot, found again by the tokens that it had read. No tensors.
 
 One radix tree holds the snapshots' tokens and the prompts of the requests in progress. So a lookup
-walks only its own prompt, and a point where two prompts part is a node, known before either is read.
+walks only its own prompt, and a point where two prompts part is a node before either is read.
 """
 
 from collections import OrderedDict
@@ -63,10 +63,6 @@ class PrefixCache:
     def __len__(self) -> int:
         return len(self._sizes)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._roots
-
     def hold(self, tokens: Sequence[int], salt: str | None) -> Node:
         """The node at the end of these tokens. It stays in the tree until it is released."""
         rest = np.array(tokens, np.int32)
@@ -85,8 +81,8 @@ class PrefixCache:
         node.holders -= 1
         self._prune(node)
 
-    def has_room_for(self, length: int, scored_top: int | None = None) -> bool:
-        return self._size(length, scored_top) <= self.capacity_bytes
+    def has_room_for(self, lengths: Sequence[int], scored_top: int | None = None) -> bool:
+        return sum(self._size(length, scored_top) for length in lengths) <= self.capacity_bytes
 
     def use(self, node: Node) -> None:
         self._sizes.move_to_end(node)

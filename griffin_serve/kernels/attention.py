@@ -20,13 +20,15 @@ from griffin_serve.kernels.attention_cpu import native_attention
 from griffin_serve.kernels.matmul import precision_for
 from griffin_serve.kernels.ordering import after
 
-AttentionKernel = Literal["xla", "c++"]
+AttentionKernel = Literal["xla", "c++", "pallas"]
 
 RING_BLOCK = 128  # Ring entries read at a time. The cost follows the filled part in these steps.
 _MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 
 Queries = Float32[Array, "rows time kv_heads group head_dim"]
 HeadQueries = Float32[Array, "rows kv_heads time group head_dim"]
+PerRow = Int[Array, " rows"]
+NewEntries = Float[Array, "rows time kv_heads head_dim"]
 Entries = Float[Array, "rows kv_heads keys head_dim"]
 RingPool = Shaped[Array, "slots kv_heads capacity head_dim"]
 
@@ -62,9 +64,9 @@ def ring_attention(
     keys: Float32[Array, "rows time kv_heads head_dim"],
     values: Float32[Array, "rows time kv_heads head_dim"],
     ring: Ring,
-    slots: Int[Array, " rows"],
-    starts: Int[Array, " rows"],
-    lengths: Int[Array, " rows"],
+    slots: PerRow,
+    starts: PerRow,
+    lengths: PerRow,
     window: int | None,
     kernel: AttentionKernel,
 ) -> tuple[Queries, Ring]:
@@ -79,19 +81,19 @@ def ring_attention(
 
     # Round first, so that a result does not depend on whether a key came from the ring.
     new = (widen(keys).astype(ring.dtype), widen(values).astype(ring.dtype))
-    attend = native_attention if kernel == "c++" else _xla_attention
+    attend = {"xla": _xla_attention, "c++": native_attention, "pallas": _tpu_attention}[kernel]
     y, pools = attend(widen(queries * head_dim**-0.5), *new, ring, slots, starts, lengths, window)
     return y[..., :head_dim], Ring(*pools)
 
 
 def _xla_attention(
     queries: Queries,
-    keys: Float[Array, "rows time kv_heads head_dim"],
-    values: Float[Array, "rows time kv_heads head_dim"],
+    keys: NewEntries,
+    values: NewEntries,
     ring: Ring,
-    slots: Int[Array, " rows"],
-    starts: Int[Array, " rows"],
-    lengths: Int[Array, " rows"],
+    slots: PerRow,
+    starts: PerRow,
+    lengths: PerRow,
     window: int | None,
 ) -> tuple[Queries, Ring]:
     queries, keys, values = (heads.swapaxes(1, 2) for heads in (queries, keys, values))
@@ -101,22 +103,42 @@ def _xla_attention(
     at = jnp.where(offsets < lengths[:, None], positions, -1)
     softmax = _fold_keys(None, queries, positions, keys, values, at, window)
 
-    capacity = ring.keys.shape[2]
-    if capacity:  # Training runs whole sequences, and has no ring.
+    if ring.keys.shape[2]:  # Training runs whole sequences, and has no ring.
         rows = (softmax, queries, positions, slots)
         fold = partial(_fold_ring, ring, window)
         # A CPU gains nothing from batching here, so each row pays only for its own filled part.
         softmax = lax.platform_dependent(*rows, cpu=partial(_row_by_row, fold), default=fold)
-
-        # Padding, and entries that this same chunk would overwrite, are sent out of range.
-        kept = (offsets < lengths[:, None]) & (offsets >= lengths[:, None] - capacity)
-        index = jnp.where(kept, positions % capacity, capacity)
-        slots = after(softmax.mass, slots)
-        ring = Ring(
-            _write(ring.keys, slots, index, keys), _write(ring.values, slots, index, values)
-        )
+        ring = _append(ring, keys, values, after(softmax.mass, slots), starts, lengths)
 
     return (softmax.total / softmax.mass).swapaxes(1, 2), ring
+
+
+def _tpu_attention(
+    queries: Queries,
+    keys: NewEntries,
+    values: NewEntries,
+    ring: Ring,
+    slots: PerRow,
+    starts: PerRow,
+    lengths: PerRow,
+    window: int | None,
+) -> tuple[Queries, Ring]:
+    # Pallas is slow to import, and most CPU runs never need it.
+    from griffin_serve.kernels.attention_tpu import pallas_attention
+
+    queries, keys, values = (heads.swapaxes(1, 2) for heads in (queries, keys, values))
+    y = pallas_attention(queries, keys, values, ring, slots, starts, lengths, window)
+    return y.swapaxes(1, 2), _append(ring, keys, values, after(y, slots), starts, lengths)
+
+
+def _append(
+    ring: Ring, keys: Entries, values: Entries, slots: PerRow, starts: PerRow, lengths: PerRow
+) -> Ring:
+    capacity, offsets = ring.keys.shape[2], jnp.arange(keys.shape[2])
+    # Padding, and entries that this same chunk would overwrite, are sent out of range.
+    kept = (offsets < lengths[:, None]) & (offsets >= lengths[:, None] - capacity)
+    index = jnp.where(kept, (starts[:, None] + offsets) % capacity, capacity)
+    return Ring(_write(ring.keys, slots, index, keys), _write(ring.values, slots, index, values))
 
 
 def _row_by_row(fold: Callable[..., _Softmax], *rows: Any) -> _Softmax:
@@ -130,7 +152,7 @@ def _fold_ring(
     so_far: _Softmax,
     queries: HeadQueries,
     positions: Int[Array, "rows time"],
-    slots: Int[Array, " rows"],
+    slots: PerRow,
 ) -> _Softmax:
     """Add the ring's keys a block at a time, as far as the fullest of these rows needs."""
     capacity = ring.keys.shape[2]
@@ -181,13 +203,13 @@ def _fold_keys(
     return _Softmax(peak, so_far.mass * shrink + mass, so_far.total * shrink + total)
 
 
-def _read(pool: RingPool, slots: Int[Array, " rows"], index: Int[Array, " keys"]) -> RingPool:
+def _read(pool: RingPool, slots: PerRow, index: Int[Array, " keys"]) -> RingPool:
     # Entry by entry: for a gather of longer slices, the TPU compiler transposes the whole pool.
     return pool.at[slots[:, None], :, index].get(mode="clip").swapaxes(1, 2)
 
 
 def _write(
-    pool: RingPool, slots: Int[Array, " rows"], index: Int[Array, "rows keys"], entries: Entries
+    pool: RingPool, slots: PerRow, index: Int[Array, "rows keys"], entries: Entries
 ) -> RingPool:
     stored = entries.swapaxes(1, 2).view(pool.dtype)
     return pool.at[slots[:, None], :, index].set(stored, mode="drop")

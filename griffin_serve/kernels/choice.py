@@ -20,12 +20,14 @@ class Kernels(NamedTuple):
 
 
 def choose_kernels(scan: ScanChoice, storage: Storage) -> Kernels:
-    is_native = storage.is_raw_bfloat16 and native.instruction_sets()
-    return Kernels(choose_scan(scan, storage.platform), "c++" if is_native else "xla")
+    attention: AttentionKernel = "pallas" if storage.platform == "tpu" else "xla"
+    if storage.is_raw_bfloat16 and native.instruction_sets():
+        attention = "c++"
+    return Kernels(choose_scan(scan, storage.platform), attention)
 
 
 def describe_kernels(kernels: Kernels, storage: Storage) -> str:
-    matmul = "XLA"
+    matmul = "pallas" if storage.platform == "tpu" and storage.format else "XLA"
     if storage.platform == "cpu" and storage.name != "float32":
         if available := native.instruction_sets():
             matmul = f"C++ ({available[0]})"

@@ -55,6 +55,7 @@ class QuantizedColumns(_Quantized):
 
     codes: Int32[Array, "bits groups out"]
     scales: BFloat16[Array, "groups out"]
+    platform: str = field(metadata=_STATIC)
 
 
 Weight = Float[Array, "blocks out in"] | Panels | QuantizedPanels | QuantizedColumns
@@ -95,7 +96,7 @@ def empty_matrix(shape: tuple[int, ...], storage: Storage, allocate: Allocate) -
         return QuantizedPanels(codes, allocate((panels, groups, PANEL), jnp.uint16), **sizes)
     tiles = (round_up(groups, TILE_ROWS), round_up(out, TILE_COLUMNS))
     codes = allocate((storage.format.bits, *tiles), jnp.int32)
-    return QuantizedColumns(codes, allocate(tiles, jnp.bfloat16), **sizes)
+    return QuantizedColumns(codes, allocate(tiles, jnp.bfloat16), storage.platform, **sizes)
 
 
 def fill(matrix: Any, rows: slice, piece: Piece) -> None:

@@ -20,7 +20,7 @@ def matmuls(
     """Multiply each token by matrices of one layout. A kernel may skip tokens that are not live."""
     flat, live = x.reshape(-1, x.shape[-1]), live.reshape(-1)
     if isinstance(weights[0], QuantizedColumns):
-        products = [column_matmul(flat, weight) for weight in weights]
+        products = [_quantized_matmul(flat, weight) for weight in weights]
     elif not isinstance(weights[0], Paneled):
         products = [xla_matmul(flat, weight) for weight in weights]
     elif native.instruction_sets():
@@ -28,6 +28,16 @@ def matmuls(
     else:
         products = [jax_matmul(flat, weight, live) for weight in weights]
     return [product.reshape(*x.shape[:-1], -1) for product in products]
+
+
+def _quantized_matmul(
+    x: Float32[Array, "tokens in"], weight: QuantizedColumns
+) -> Float32[Array, "tokens out"]:
+    if weight.platform != "tpu":
+        return column_matmul(x, weight)
+    from griffin_serve.kernels.matmul_tpu import pallas_matmul  # Pallas is slow to import.
+
+    return pallas_matmul(x, weight)
 
 
 def xla_matmul(

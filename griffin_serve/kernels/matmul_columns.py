@@ -14,31 +14,34 @@ _SPAN_WEIGHTS = 1 << 23  # Widened at a time. They stay in a GPU's second-level 
 def column_matmul(
     x: Float32[Array, "tokens in"], weight: QuantizedColumns
 ) -> Float32[Array, "tokens out"]:
-    span = column_span(weight, _SPAN_WEIGHTS)
-    shuffled = in_unpacked_order(x, weight)
+    groups, columns = weight.scales.shape
+    span = largest_part(columns, TILE_COLUMNS, _SPAN_WEIGHTS // (groups * GROUP))
+    shuffled = in_unpacked_order(x, weight, groups)
 
     def multiply(first: Array) -> Float32[Array, "tokens span"]:
         codes = lax.dynamic_slice_in_dim(weight.codes, first, span, axis=2)
         scales = lax.dynamic_slice_in_dim(weight.scales, first, span, axis=1)
         return multiply_columns(shuffled, codes, scales, weight.format)
 
-    spans = lax.map(multiply, jnp.arange(0, weight.scales.shape[1], span))
+    spans = lax.map(multiply, jnp.arange(0, columns, span))
     return spans.swapaxes(0, 1).reshape(len(x), -1)[:, : weight.out]
 
 
-def column_span(weight: QuantizedColumns, most_weights: int) -> int:
-    """The most whole tiles of columns that divide the matrix and hold no more weights than this."""
-    groups, columns = weight.scales.shape
-    most = max(most_weights // (groups * GROUP), TILE_COLUMNS)
-    return max(n for n in range(TILE_COLUMNS, most + 1, TILE_COLUMNS) if columns % n == 0)
+def largest_part(size: int, unit: int, limit: int) -> int:
+    """The largest multiple of `unit` that divides `size`, within the limit if one is."""
+    return max(n for n in range(unit, max(limit, unit) + 1, unit) if size % n == 0)
 
 
 def in_unpacked_order(
-    x: Float32[Array, "tokens in"], weight: QuantizedColumns
-) -> BFloat16[Array, "tokens 32*groups"]:
-    """Each group's first input, then each one's second. Reordering the tokens is the cheap side."""
+    x: Float32[Array, "tokens in"], weight: QuantizedColumns, groups: int
+) -> BFloat16[Array, "tokens padded_in"]:
+    """Within each block of `groups`: every group's first input, then every group's second.
+
+    That is how codes unpack, and reordering the tokens is cheaper than reordering the weights.
+    """
     padded = jnp.pad(x, ((0, 0), (0, len(weight.scales) * GROUP - x.shape[1])))
-    return padded.astype(jnp.bfloat16).reshape(len(x), -1, GROUP).swapaxes(1, 2).reshape(len(x), -1)
+    blocks = padded.astype(jnp.bfloat16).reshape(len(x), -1, groups, GROUP)
+    return blocks.swapaxes(2, 3).reshape(len(x), -1)
 
 
 def multiply_columns(

@@ -19,5 +19,9 @@ def multiply_add(a: Planes, b: Planes, c: Planes) -> Planes:
     return tuple(product + addend for product, addend in zip(multiply(a, b), c, strict=True))
 
 
+def conjugate(a: Planes) -> Planes:
+    return (a[0], *(-imaginary for imaginary in a[1:]))
+
+
 def index(planes: Planes, *where: object) -> Planes:
     return tuple(plane[where] for plane in planes)

@@ -50,6 +50,11 @@ def pallas_scan(
         compiler_params=pltpu.CompilerParams(
             dimension_semantics=("parallel", "parallel", "arbitrary")
         ),
+        cost_estimate=pl.CostEstimate(
+            flops=2 * planes**2 * drive[0].size,
+            transcendentals=0,
+            bytes_accessed=3 * planes * drive[0].nbytes,
+        ),
         interpret=interpret,
     )(decay, drive, initial)
     every, real = slice(None), slice(channels)

@@ -21,7 +21,9 @@ def make_plan(
     settings: EngineConfig, device_name: str, context: int | None, compiles: bool
 ) -> dict[str, Any]:
     """Sizes and times are one device's."""
-    has_weights = settings.model is None or any(Path(settings.model).glob("*.safetensors"))
+    has_weights = settings.model is None or any(
+        Path(settings.model).expanduser().glob("*.safetensors")
+    )
     checkpoint = open_checkpoint(
         settings if has_weights else replace(settings, load_format="dummy")
     )

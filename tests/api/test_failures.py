@@ -1,11 +1,10 @@
 import json
-import socket
 from contextlib import ExitStack
 
 import pytest
 
 from tests.support.fakes import NOT_FINITE, depends_on_everything
-from tests.support.helpers import metric, post, random_prompt, stream, wait_until
+from tests.support.helpers import metric, open_request, post, random_prompt, stream, wait_until
 
 TEXT, CHAT = "/v1/completions", "/v1/chat/completions"
 JSON = {"content-type": "application/json"}
@@ -23,10 +22,31 @@ BAD_FOR_BOTH = [
     ("stop", 5),
     ("stop_token_ids", [4096]),
     ("stream", "yes"),
-    ("n", 2),
-    ("presence_penalty", 0.5),
+    ("stop", ["x"] * 65),
+    ("stop", "x" * 1025),
+    ("n", 0),
+    ("n", 129),
+    ("presence_penalty", 2.5),
+    ("repetition_penalty", 0),
+    ("min_p", 1.1),
+    ("min_tokens", 10**10),
+    ("logit_bias", {"a": 1}),
+    ("logit_bias", {"4096": 1}),
+    ("logit_bias", {"5": 101}),
     ("tools", [{"type": "function"}]),
-    ("response_format", {"type": "json_object"}),
+    ("guided_regex", "a+"),
+    *(
+        ("response_format", {"type": "json_schema", "json_schema": {"schema": schema}})
+        for schema in (
+            {"type": "array", "uniqueItems": True},
+            {"not": {"type": "null"}, "x-guidance": {"lenient": True}},
+            {"$ref": "#/nowhere"},
+            {"type": "integer", "minimum": 2, "maximum": 1},
+            {"const": float("nan")},
+            {"const": "\ud800"},
+            {"description": "x" * 140_000},
+        )
+    ),
 ]
 BAD_PROMPTS = [None, 5, [1.5], [True], [4096], [-1], [2**70], ["a", 5], ["a", [4096]], "\ud800"]
 
@@ -38,6 +58,9 @@ def test_bad_input_is_a_400_that_names_the_field(client, runner):
     ]
     cases += [(TEXT, "prompt", value, "prompt") for value in BAD_PROMPTS]
     cases += [
+        (TEXT, "prompt", ["a"] * 1025, "prompt"),
+        (CHAT, "messages", [{"role": "tool", "content": "4"}], "messages[0]"),
+        (CHAT, "messages", [{"role": "assistant", "tool_calls": [{}]}], "messages[0]"),
         (TEXT, "logprobs", 21, "logprobs"),
         (CHAT, "top_logprobs", 21, "top_logprobs"),
         (CHAT, "top_logprobs", 2, "top_logprobs"),
@@ -68,14 +91,6 @@ def test_an_unknown_model_or_route_is_a_404(client):
     assert (reply.status_code, reply.json()["error"]["code"]) == (404, "model_not_found")
     assert "'fake'" in reply.json()["error"]["message"]
     assert "/v1/embeddings" in client.post("/v1/embeddings").json()["error"]["message"]
-
-
-def open_request(client, **body):
-    content = json.dumps({"max_tokens": 10**9, "ignore_eos": True} | body)
-    head = f"POST {TEXT} HTTP/1.1\r\nhost: x\r\ncontent-type: application/json\r\n"
-    connection = socket.create_connection((client.base_url.host, client.base_url.port))
-    connection.sendall(f"{head}content-length: {len(content)}\r\n\r\n{content}".encode())
-    return connection
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -113,7 +128,7 @@ def test_logits_that_are_not_finite_fail_that_request_alone(client, runner):
 
 def test_a_device_fault_fails_requests_and_health(client, runner):
     runner.next_token = lambda _: 1 / 0
-    for _ in range(2):  # The one in flight, and one that comes later.
+    for status in (500, 503):  # The one in flight, and one that comes later.
         reply = client.post(TEXT, json={"prompt": "Hi"})
-        assert (reply.status_code, reply.json()["error"]["type"]) == (500, "server_error")
+        assert (reply.status_code, reply.json()["error"]["type"]) == (status, "server_error")
     assert client.get("/health").status_code == 503

@@ -49,6 +49,7 @@ def test_more_prompts_than_slots_in_one_request(client):
         "prompt_tokens": read,
         "completion_tokens": 20,
         "total_tokens": read + 20,
+        "prompt_tokens_details": {"cached_tokens": 0},
     }
 
 
@@ -63,7 +64,11 @@ def test_a_chat_stream_has_no_early_chunk_and_usage_only_on_request(client):
     *chunks, last = stream(
         client, CHAT, messages=HI, max_tokens=3, stream_options={"include_usage": True}
     )
-    assert (len(chunks), last["choices"], last["usage"]) == (3, [], plain["usage"])
+    cached = {"prompt_tokens_details": {"cached_tokens": plain["usage"]["prompt_tokens"] - 1}}
+    assert (len(chunks), last["choices"], last["usage"]) == (3, [], plain["usage"] | cached)
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    events = stream(client, CHAT, messages=HI, max_tokens=3, stream_options=options)
+    assert [event["usage"]["completion_tokens"] for event in events] == [1, 2, 3, 3]
 
 
 def test_nulls_parts_and_harmless_extras_change_nothing(client):
@@ -106,3 +111,56 @@ def test_metrics_count_what_was_served(client):
         for name in ("time_to_first_token", "inter_token_latency", "e2e_request_latency")
     )
     assert first + between == pytest.approx(whole)
+
+
+def test_n_replies_count_their_prompt_once(client):
+    prompts = [[2, 50, 60, 70], [2, 80, 90]]
+    reply = post(client, prompt=prompts, n=3, max_tokens=2, return_token_ids=True)
+    assert [choice["index"] for choice in reply["choices"]] == list(range(6))
+    assert [choice["prompt_token_ids"] for choice in reply["choices"]] == [
+        p for p in prompts for _ in range(3)
+    ]
+    assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (7, 12)
+    events = stream(client, CHAT, messages=HI, n=2, max_tokens=4)
+    assert sorted(event["choices"][0]["index"] for event in events) == [0] * 4 + [1] * 4
+
+
+def test_reuse_is_reported_and_kept_apart_by_salt(client):
+    def cached(**more):
+        usage = post(client, prompt=[2, 50, 60, 70], max_tokens=1, **more)["usage"]
+        return usage["prompt_tokens_details"]["cached_tokens"]
+
+    assert [
+        cached(),
+        cached(),
+        cached(cache_salt="a"),
+        cached(cache_salt="a"),
+        cached(cache_salt=""),
+    ] == [0, 3, 0, 3, 0]
+    names = ("queries_total", "hits_total", "snapshots")
+    assert [metric(client, f"prefix_cache_{name}") for name in names] == [20, 6, 3]
+    assert 0 < metric(client, "prefix_cache_bytes") < metric(client, "prefix_cache_capacity_bytes")
+
+
+def test_the_model_sees_exactly_one_bos(client):
+    def read(route="/v1/completions", **body):
+        return post(client, route, **body, max_tokens=1, return_token_ids=True)["choices"][0][
+            "prompt_token_ids"
+        ]
+
+    hi = CODEC.tokenizer.encode("Hi")
+    assert [read(prompt=p) for p in ("Hi", "<bos>Hi", hi, [2, *hi])] == [[2, *hi]] * 4
+    assert (read(prompt=""), read(prompt=hi, add_special_tokens=False)) == ([2], hi)
+    assert read(CHAT, messages=HI).count(2) == 1
+
+
+def test_the_tokenizer_routes(client):
+    text = "A parrot 🦜\r\n\0<eos>"
+    tokens = post(client, "/tokenize", prompt=text)["tokens"]
+    assert post(client, "/detokenize", tokens=tokens) == {"prompt": f"<bos>{text}"}
+    assert post(client, "/tokenize", prompt=text, add_special_tokens=False)["tokens"] == tokens[1:]
+    chat = post(client, CHAT, messages=HI, max_tokens=1)["usage"]["prompt_tokens"]
+    assert post(client, "/tokenize", messages=HI)["count"] == chat
+    assert client.get("/tokenizer_info").json()["eos_token"] == "<eos>"
+    for route, body in (("/tokenize", {}), ("/detokenize", {"tokens": [4096]})):
+        assert client.post(route, json=body).status_code == 400

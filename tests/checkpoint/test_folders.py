@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from griffin_serve.checkpoint import placement
+from griffin_serve.checkpoint import pieces, placement
 from griffin_serve.checkpoint.folder import DEMO_FOLDER
 from griffin_serve.checkpoint.load import open_checkpoint
 from griffin_serve.config import EngineConfig
 from griffin_serve.errors import GriffinError, RequestError
+from griffin_serve.kernels.layouts import Storage
 from griffin_serve.model.chunk import Chunk
+from griffin_serve.model.sharding import tensor_mesh
 from griffin_serve.model.state import empty_state
 from tests.support.helpers import edit_json, random_prompt
 
@@ -25,7 +27,9 @@ def load(folder, **settings):
 
 
 def place(opened, dtype):
-    return placement.place_weights(opened.model.shapes, opened.read, dtype, jax.devices()[0])
+    return placement.place_weights(
+        opened.model, opened.read, Storage("cpu", dtype), tensor_mesh(jax.devices(), 1)
+    )
 
 
 def assert_scores_as_transformers(folder, oracle):
@@ -62,7 +66,7 @@ def edit_tensors(folder, edit):
 )
 def test_variants_that_transformers_writes(oracle, tmp_path, options, default_dtype):
     oracle("write_checkpoint", tmp_path, **options)
-    assert load(tmp_path).default_dtype == default_dtype
+    assert load(tmp_path).dtype == default_dtype
     assert_scores_as_transformers(tmp_path, oracle)
 
 
@@ -74,7 +78,7 @@ def test_transformers_reads_the_demo_as_we_do(oracle):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
 def test_reading_in_pieces_changes_nothing(checkpoint, monkeypatch, dtype):
     whole = place(load(checkpoint), dtype)
-    monkeypatch.setattr(placement, "_PIECE_VALUES", 1)
+    monkeypatch.setattr(pieces, "_PIECE_VALUES", 1)
     jax.tree.map(np.testing.assert_array_equal, place(load(checkpoint), dtype), whole)
 
 
@@ -225,6 +229,16 @@ def test_a_preset_has_random_weights_and_takes_text():
     name = "layers.0.mlp.up.matrix"
     first, second = (opened.read(name, (1, 64, 4096), slice(n, n + 32)) for n in (0, 32))
     assert first.shape == (1, 32, 4096)
-    assert first.std() == pytest.approx(4096**-0.5, rel=0.05)
+    assert first.astype(float).std() == pytest.approx(4096**-0.5, rel=0.05)
     assert not np.array_equal(first, second)
     assert opened.codec.chat_prompt(HI).text == "user: Hi\nassistant: "
+
+
+@pytest.mark.parametrize(
+    "settings", [{"added_tokens_decoder": [1]}, {"eos_token": 5}, {"chat_template": [3]}]
+)
+def test_a_malformed_tokenizer_setting_is_named(folder, settings):
+    (folder / "chat_template.jinja").unlink()
+    edit_json(folder / "tokenizer_config.json", **settings)
+    with pytest.raises(GriffinError, match="wrong form"):
+        load(folder)

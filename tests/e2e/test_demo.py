@@ -30,7 +30,7 @@ def test_the_log_names_device_kernels_slots_and_bytes(server):
         "Device: cpu",
         "matmul C++ (",
         "scan linear",
-        "32 slots, 49,152 bytes per request",
+        "64 slots, 49,152 bytes per request",
     ):
         assert line in server.log
 
@@ -94,7 +94,7 @@ def test_a_start_up_error_is_one_line():
     def error_of(*arguments, **env):
         command = [sys.executable, "-m", "griffin_serve", "serve", *arguments]
         result = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
-        assert result.returncode == 1
+        assert result.returncode in (1, 2)
         (line,) = result.stderr.splitlines()
         return line
 
@@ -102,3 +102,26 @@ def test_a_start_up_error_is_one_line():
         assert "cannot listen" in error_of(GRIFFIN_PORT=str(taken.getsockname()[1]))
     assert "--load-format dummy" in error_of("recurrentgemma-2b", "--port", "0")
     assert "--metrics-prefix" in error_of("--metrics-prefix", "a-b")
+    assert "--max-num-seqs" in error_of("--max-num-seqs", "none")
+    assert "--max-body-bytes" in error_of(GRIFFIN_MAX_BODY_BYTES="large")
+    assert "--colour" in error_of("--colour")
+    assert "e9m9" in error_of("--quantization", "e9m9")
+    assert "does not fit" in error_of("--port", "0", "--max-num-seqs", str(10**9))
+    assert "only 1 cpu devices" in error_of("--port", "0", "--tensor-parallel-size", "2")
+
+
+@pytest.mark.parametrize("with_url", [True, False])
+def test_the_terminal_chat(server, with_url):
+    command = [sys.executable, "-m", "griffin_serve", "chat", *["--url", server.url] * with_url]
+    lines = [
+        "/set temperature 0",
+        RIVER[0]["content"],
+        "/regenerate",
+        "/set top_p 7",
+        "Hi",
+        "/what",
+    ]
+    result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    assert (result.returncode, result.stdout.count("stream of water")) == (0, 2)
+    for note in ("tokens/s, 13 of 14 prompt tokens cached", "error: HTTP 400: top_p"):
+        assert note in result.stderr

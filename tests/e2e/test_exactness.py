@@ -115,7 +115,7 @@ def test_in_reused_slots(check):
 
 
 def test_joining_while_another_decodes(check, client):
-    body = {"prompt": "Hi", "max_tokens": 50_000, "ignore_eos": True, "stream": True}
+    body = {"prompt": "Hi", "max_tokens": 32_000, "ignore_eos": True, "stream": True}
     with client.stream("POST", "/v1/completions", json=body):
         wait_until(lambda: metric(client, "num_requests_running") == 1)
         check([random_prompt(200), random_prompt(3)])

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -65,6 +66,8 @@ def test_serving_compiles_nothing(llm):
                     top_p=1 / (1 + n % 3),
                     logprobs=n % 21,
                     prompt_logprobs=n % 4 == 0,
+                    repetition_penalty=1 + n % 2,
+                    json_schema={"type": "object"} if n % 6 == 1 else None,
                 )
                 for n in range(count)
             ]
@@ -76,6 +79,30 @@ def test_serving_compiles_nothing(llm):
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
+@pytest.mark.parametrize("penalty", [{"repetition_penalty": 1.6}, {"frequency_penalty": 2}])
+def test_penalties_follow_the_whole_reply_and_start_afresh(llm, penalty):
+    params = SamplingParams(temperature=0, max_tokens=30, ignore_eos=True, logprobs=20, **penalty)
+    result, plain = llm.chat(
+        [RIVER] * 2, [params, replace(params, repetition_penalty=1, frequency_penalty=0)]
+    )
+    assert result.token_ids != plain.token_ids
+    assert llm.chat(RIVER, params)[0].token_ids == result.token_ids
+    for step, scored in enumerate(result.logprobs if params.frequency_penalty else []):
+        earlier = result.token_ids[:step]
+        candidates = scored.top_logprobs | {scored.token_id: scored.logprob}
+        assert scored.token_id == max(
+            candidates, key=lambda t: candidates[t] - 2 * earlier.count(t)
+        )
+
+
+def test_logit_bias_and_min_tokens(llm):
+    eager = SamplingParams(temperature=0, logit_bias={1: 100})  # The end token.
+    assert llm.chat(RIVER, eager)[0].token_ids == [1]
+    (held,) = llm.chat(RIVER, replace(eager, min_tokens=5, stop="word"))
+    assert (len(held.token_ids), held.token_ids[-1], held.finish_reason) == (6, 1, "stop")
+    assert "word" in held.text
+
+
 def test_a_bad_prompt_is_refused_before_any_work(llm):
     with pytest.raises(GriffinError, match="token id 4096"):
         llm.generate(["fine", [4096]])
@@ -85,7 +112,10 @@ def test_a_bad_prompt_is_refused_before_any_work(llm):
         llm.chat([{"role": "user"}])
 
 
-@pytest.mark.parametrize("settings", [{"dtype": "float16"}, {"max_num_seqs": 0}, {"scan": "fast"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"dtype": "float16"}, {"max_num_seqs": 0}, {"scan": "fast"}, {"prefix_cache_size": -1}],
+)
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(GriffinError, match=next(iter(settings))):
         LLM(**settings)

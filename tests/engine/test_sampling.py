@@ -3,20 +3,26 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from griffin_serve.engine.programs import idle_sampling
-from griffin_serve.engine.sampling import choose, random_key
+from griffin_serve import SamplingParams
+from griffin_serve.engine.sampling import SamplingRows, choose, random_key
+from griffin_serve.engine.steering import Steering
 
 DRAWS, VOCAB = 20_000, 50
 LOGITS = np.random.default_rng(0).normal(0, 1.5, VOCAB).astype(np.float32)
 
 
-def run(logits, count=DRAWS, keys=None, **settings):
-    _, rows = idle_sampling(count, 1)
+def run(logits, count=DRAWS, keys=None, steered=None, counts=0, allowed=None, **settings):
+    rows, steering = SamplingRows.greedy(count), Steering.neutral(1, logits.shape[-1])
+    if steered:
+        steering.set_row(0, steered, allowed)
+        rows.is_steered[:] = True
+    steering = jax.tree.map(lambda one: np.broadcast_to(one, (count, one.shape[1])), steering)
     rows.key[:] = keys or [random_key(seed, 0) for seed in range(count)]
     for name, value in settings.items():
         getattr(rows, name)[:] = value
     logits = np.broadcast_to(logits, (count, logits.shape[-1]))
-    return jax.device_get(jax.jit(choose)(logits, rows))
+    counts = np.broadcast_to(np.uint16(counts), logits.shape)
+    return jax.device_get(jax.jit(choose)(logits, rows, steering, counts))
 
 
 def by_sorting(logits, temperature, top_k, top_p):
@@ -44,6 +50,37 @@ def test_draws_follow_the_filtered_distribution(temperature, top_k, top_p):
     assert_drawn_from(tokens, by_sorting(LOGITS, temperature, top_k, top_p))
 
 
+def test_min_p_keeps_what_is_likely_enough_beside_the_best():
+    probabilities = special.softmax(LOGITS.astype(float) / 2)
+    probabilities *= probabilities >= 0.3 * probabilities.max()
+    assert_drawn_from(
+        run(LOGITS, temperature=2, min_p=0.3).tokens, probabilities / probabilities.sum()
+    )
+
+
+def test_steering_changes_the_draw_and_not_the_logprobs():
+    params = SamplingParams(
+        repetition_penalty=1.5,
+        presence_penalty=0.7,
+        frequency_penalty=-0.3,
+        logit_bias={0: 2, 9: -1},
+    )
+    generated, in_prompt = np.arange(VOCAB) % 3, np.arange(VOCAB) % 2
+    allowed = np.uint32([0xFFFF0FFF, 0xFF0F])
+    expected = LOGITS.astype(float)
+    expected[[0, 9]] += [2, -1]
+    expected *= np.where(generated + in_prompt > 0, np.where(expected > 0, 1 / 1.5, 1.5), 1)
+    expected += 0.3 * generated - 0.7 * (generated > 0)
+    expected[[*range(12, 16), *range(36, 40), 48, 49]] = -np.inf
+    result = run(
+        LOGITS, steered=params, counts=2 * generated + in_prompt, allowed=allowed, temperature=1
+    )
+    assert_drawn_from(result.tokens, special.softmax(expected))
+    np.testing.assert_allclose(
+        result.logprobs, special.log_softmax(LOGITS)[result.tokens], atol=1e-5
+    )
+
+
 def test_one_seed_draws_afresh_at_each_position():
     keys = [random_key(7, position) for position in range(DRAWS)]
     tokens = run(LOGITS, keys=keys, temperature=1, top_p=0.8).tokens
@@ -57,6 +94,7 @@ def test_one_seed_draws_afresh_at_each_position():
         {"temperature": 1e-38},
         {"temperature": 5, "top_k": 1},
         {"temperature": 5, "top_p": 0},
+        {"temperature": 5, "min_p": 1},
     ],
 )
 def test_settings_that_mean_greedy(settings):

@@ -2,35 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from griffin_serve import SamplingParams
 from griffin_serve.engine.shapes import Shapes
 from griffin_serve.errors import RequestError
-from griffin_serve.text.codec import Prompt
-from tests.support.fakes import depends_on_everything, fake_engine
+from tests.support import driving
+from tests.support.driving import alone, assert_nothing_leaked, drain, submit_group
+from tests.support.fakes import fake_engine
 from tests.support.helpers import random_prompt
 
 
 def submit(engine, length, max_tokens, seed=0, **params):
-    params = SamplingParams(max_tokens=max_tokens, **params)
-    request = engine.prepare(Prompt(random_prompt(length, seed)), params)
-    engine.submit(request)
-    return request
-
-
-def drain(engine):
-    updates = []
-    while engine.has_work:
-        updates += engine.step()
-    return updates
-
-
-def alone(request):
-    history = list(request.prompt.tokens)
-    for _ in range(request.max_tokens):
-        history.append(depends_on_everything(history))
-        if history[-1] in request.params.stop_token_ids:
-            break
-    return history[len(request.prompt.tokens) :]
+    return driving.submit(engine, random_prompt(length, seed), max_tokens, **params)
 
 
 ACTIONS = st.one_of(
@@ -66,10 +47,7 @@ def test_any_mix_of_requests_gives_each_its_own_result(slots, budget, actions):
         else:
             assert tokens == alone(request)
             assert [update for update in own if update.finish_reason] == own[-1:]
-    for seed in range(slots):  # No slot has leaked, so all of these are admitted at once.
-        submit(engine, 200, 1, seed)
-    engine.step()
-    assert engine.scheduler.waiting == 0
+    assert_nothing_leaked(engine)
 
 
 def test_a_long_prompt_is_read_in_small_chunks_between_decode_steps():
@@ -101,7 +79,7 @@ def test_short_prompts_share_a_call_and_one_row_costs_one_row():
 def test_the_next_call_is_launched_before_a_result_is_read():
     engine, runner = fake_engine()
     submit(engine, 2, 10)
-    assert len(engine.step()) == 1
+    assert [len(engine.step()) for _ in range(2)] == [0, 1]
     assert len(runner.batches) == 2
 
 
@@ -125,3 +103,48 @@ def test_max_model_len_bounds_prompt_plus_output():
     ]:
         with pytest.raises(RequestError, match=f"^{field}: .*--max-model-len is 10"):
             submit(engine, length, max_tokens)
+
+
+def finishing_order(updates):
+    return [update.request for update in updates if update.finish_reason]
+
+
+def test_a_long_prompt_does_not_starve_a_short_one_nor_short_ones_it():
+    engine, _ = fake_engine(slots=4)
+    long = submit(engine, 64 * 20, 1)
+    engine.step()
+    short = submit(engine, 64, 1)
+    assert finishing_order(update for _ in range(3) for update in engine.step()) == [short]
+    updates = []
+    for seed in range(45):
+        submit(engine, 64, 1, seed)
+        updates += engine.step()
+    assert long in finishing_order(updates)
+
+
+def test_a_request_of_many_prompts_leaves_room_for_others():
+    engine, _ = fake_engine(slots=4)
+    submit_group(engine, [random_prompt(3, seed) for seed in range(500)], max_tokens=1000)
+    engine.step()
+    others = [submit(engine, 3, 2, seed) for seed in range(3)]
+    assert finishing_order(update for _ in range(15) for update in engine.step()) == others
+
+
+def test_a_paused_request_keeps_its_place_and_costs_nothing():
+    engine, _ = fake_engine()
+    request = submit(engine, 5, 20)
+    updates = [update for _ in range(4) for update in engine.step()]
+    engine.pause(request, True)
+    updates += drain(engine)
+    assert (len(updates), engine.scheduler.running) == (4, 1)
+    engine.pause(request, False)
+    assert driving.tokens_of(request, updates + drain(engine)) == alone(request)
+
+
+def test_the_limits_on_prompt_and_output():
+    engine, _ = fake_engine(max_prompt_tokens=10, max_output_tokens=5)
+    assert submit(engine, 10, None).max_tokens == 5
+    with pytest.raises(RequestError, match=r"^prompt: .*--max-prompt-tokens is 10"):
+        submit(engine, 11, 1)
+    with pytest.raises(RequestError, match=r"^max_tokens: .*--max-output-tokens is 5"):
+        submit(engine, 1, 6)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from griffin_serve.kernels.attention import Ring, ring_attention
 from tests.support.kernel_versions import VERSIONS, on_version
+from tests.support.tpu_or_interpreter import tpu_or_interpreter
 
 KV_HEADS = 2
 
@@ -52,11 +53,31 @@ def check(attend, stored, window, chunk, total, group=3, head_dim=8, atol=1e-5):
     return outputs
 
 
-@pytest.mark.parametrize("stored", [jnp.float32, jnp.uint16])
+@pytest.mark.parametrize(
+    "stored", [pytest.param(jnp.float32, marks=pytest.mark.device), jnp.uint16]
+)
 @pytest.mark.parametrize(("window", "chunk"), [(1, 40), (5, 1), (128, 50), (200, 64), (None, 64)])
 def test_xla_equals_dense_attention(window, chunk, stored):
     attend = jax.jit(partial(ring_attention, window=window, kernel="xla"))
     check(attend, stored, window, chunk, total=2 * (window or 100) + 80)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(
+    ("window", "chunk", "total", "stored"),
+    [
+        (5, 1, 7, jnp.float32),
+        (32, 20, 70, jnp.bfloat16),
+        (512, 300, 800, jnp.float32),
+        (None, 200, 512, jnp.float32),
+    ],
+)
+def test_the_tpu_kernel_equals_dense_attention(window, chunk, total, stored):
+    # A TPU rounds the queries and the softmax to the ring's type. The interpreter does not.
+    is_rounded = jax.default_backend() != "cpu" and stored == jnp.bfloat16
+    with tpu_or_interpreter():
+        attend = jax.jit(partial(ring_attention, window=window, kernel="pallas"))
+        check(attend, stored, window, chunk, total, atol=0.03 if is_rounded else 1e-5)
 
 
 def native(version, window):

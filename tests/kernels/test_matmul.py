@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from griffin_serve.kernels.matmul import matmuls, take_rows
 from tests.support.kernel_versions import VERSIONS, on_version
 from tests.support.matrices import EXMY, random_matrix
+from tests.support.tpu_or_interpreter import tpu_or_interpreter
 
 each_version = pytest.mark.parametrize("version", VERSIONS)
 
@@ -115,9 +116,11 @@ def test_plain_arrays_equal_numpy(blocks, name):
 
 @pytest.mark.device
 @pytest.mark.parametrize("name", ["int8", "int4", "e4m2"])
-def test_an_accelerators_quantized_product_equals_numpy(name):
-    x, (matrix, values) = tokens_for(5, 300), random_matrix((1, 200, 300), name, "gpu")
-    (product,) = jax.jit(matmuls)(x, [matrix], np.ones(5, bool))
+@pytest.mark.parametrize("platform", ["gpu", "tpu"])
+def test_an_accelerators_quantized_product_equals_numpy(name, platform):
+    x, (matrix, values) = tokens_for(5, 600), random_matrix((1, 800, 600), name, platform)
+    with tpu_or_interpreter():
+        (product,) = jax.jit(matmuls)(x, [matrix], np.ones(5, bool))
     expected = in_float64(x.astype(jnp.bfloat16), values.astype(jnp.bfloat16).astype(float))
     np.testing.assert_allclose(product, expected, atol=1e-5)
 

@@ -1,10 +1,13 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax._src.pallas.mosaic_gpu.interpret.params import InterpretGPUParams  # It has no public name.
 from jax.experimental.pallas import tpu as pltpu
 
 from griffin_serve.kernels.scan import choose_scan, scan
+from griffin_serve.kernels.scan_gpu import gpu_scan
 from griffin_serve.kernels.scan_tpu import pallas_scan
 
 
@@ -47,6 +50,37 @@ def test_pallas_kernel_equals_lax_scan(inputs, shape):
     assert_equals_lax_scan(result, *arguments)
 
 
+def test_the_gpu_kernel_equals_lax_scan_in_its_interpreter(inputs):
+    arguments = inputs(2, 11, 130)
+    assert_equals_lax_scan(
+        gpu_scan(*arguments, interpret=InterpretGPUParams(detect_races=True)), *arguments
+    )
+
+
+def test_the_gpu_kernel_lowers_for_cuda(inputs):
+    lowered = jax.jit(gpu_scan).trace(*inputs(2, 100, 300)).lower(lowering_platforms=("cuda",))
+    assert "mosaic_gpu" in lowered.as_text()
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("shape", [(3, 17, 130), (2, 300, 1200)])
+def test_this_devices_kernel_and_its_gradient_equal_lax_scans(inputs, shape):
+    arguments, kernel = inputs(*shape), choose_scan("pallas", jax.default_backend())
+    assert_equals_lax_scan(jax.jit(scan, static_argnums=3)(*arguments, kernel), *arguments)
+
+    def loss(arguments, kernel):
+        return sum(
+            jnp.sin(n + plane).sum()
+            for n, plane in enumerate(jax.tree.leaves(scan(*arguments, kernel)))
+        )
+
+    ours, theirs = (
+        jax.jit(jax.grad(loss), static_argnums=1)(arguments, k) for k in (kernel, "linear")
+    )
+    for one, reference in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        np.testing.assert_allclose(one, reference, atol=1e-5 * np.abs(reference).max())
+
+
 @pytest.mark.parametrize("kernel", ["linear", "associative", "pallas-interpreted"])
 @pytest.mark.parametrize("steps", [1, 37])
 def test_each_choice_equals_lax_scan(inputs, kernel, steps):
@@ -61,6 +95,7 @@ def test_each_choice_equals_lax_scan(inputs, kernel, steps):
         ("auto", "cpu", "linear"),
         ("auto", "gpu", "linear"),
         ("pallas", "tpu", "pallas"),
+        ("pallas", "gpu", "pallas-gpu"),
         ("pallas", "cpu", "pallas-interpreted"),
         ("associative", "tpu", "associative"),
     ],

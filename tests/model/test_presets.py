@@ -4,10 +4,14 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from griffin_serve.config import WeightFormat
+from griffin_serve.engine.blueprint import Blueprint
 from griffin_serve.engine.programs import Lowerer
-from griffin_serve.engine.shapes import BatchShape
-from griffin_serve.kernels.matmul_cpu import Panels, panel_shape
+from griffin_serve.engine.shapes import BatchShape, Shapes
+from griffin_serve.kernels.choice import choose_kernels
+from griffin_serve.kernels.layouts import Storage
 from griffin_serve.model.presets import PRESETS
+from griffin_serve.model.sharding import tensor_mesh
 from griffin_serve.model.stack import Model
 from griffin_serve.model.state import empty_state, tree_bytes
 
@@ -36,17 +40,16 @@ def test_the_papers_7b_presets_are_deepminds(oracle):
         }
 
 
-@pytest.mark.parametrize("shape", [BatchShape(1, 1), BatchShape(4, 16)])
-def test_a_cpu_step_of_the_2b_copies_no_state_and_widens_no_matrix(shape):
-    model = Model(PRESETS["recurrentgemma-2b"])
-    weights = {
-        name: Panels(jax.ShapeDtypeStruct(panel_shape(*size), jnp.uint16), size[1])
-        if name.endswith(".matrix")
-        else jax.ShapeDtypeStruct(size, jnp.float32)
-        for name, size in model.shapes.items()
-    }
-    state = state_shapes(model.config, 32)
-    lowerer = Lowerer(model, weights, state, jnp.zeros(32, jnp.int32), "linear")
+@pytest.mark.parametrize(
+    ("shape", "format"), [(BatchShape(1, 1), None), (BatchShape(4, 16), WeightFormat(4))]
+)
+def test_a_cpu_step_of_the_2b_copies_no_state_and_widens_no_matrix(shape, format):
+    storage = Storage("cpu", "bfloat16", format)
+    blueprint = Blueprint(Model(PRESETS["recurrentgemma-2b"]), storage, 2048)
+    lowerer = Lowerer(
+        blueprint, choose_kernels("auto", storage), tensor_mesh(jax.devices(), 1), Shapes(32, 256)
+    )
+    state = lowerer.state
     compiled = lowerer.forward(shape).compile()
     assert not re.search(r"= \w+\[32,\S+ copy\(", compiled.as_text())
     memory = compiled.memory_analysis()

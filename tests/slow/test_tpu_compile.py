@@ -1,67 +1,120 @@
-"""The real TPU compiler on the 2B's serving programs. Nothing is run. `make test-tpu`."""
+"""The real TPU compiler on the serving programs. Nothing is run. `make test-tpu`."""
 
+import json
+import math
+import re
 import socket
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import pytest
-from jax.experimental import topologies
 
-from griffin_serve.engine.programs import Lowerer
-from griffin_serve.engine.shapes import BatchShape
-from griffin_serve.kernels.scan import choose_scan
+from griffin_serve.config import WeightFormat
+from griffin_serve.engine.blueprint import Blueprint
+from griffin_serve.engine.programs import Lowerer, compile_programs
+from griffin_serve.engine.shapes import BatchShape, Shapes
+from griffin_serve.kernels.choice import choose_kernels
+from griffin_serve.kernels.layouts import Storage
 from griffin_serve.kernels.scan_tpu import pallas_scan
 from griffin_serve.model.presets import PRESETS
 from griffin_serve.model.stack import Model
-from griffin_serve.model.state import empty_state, tree_bytes
+from griffin_serve.planning.ahead_of_time import absent_mesh, read_figures
+from griffin_serve.planning.devices import as_jax_sees, find_device
+from tests.support.helpers import run_command
 
-SLOTS = 128
+CHIPS = ["v3", "v4", "v5e", "v6e"]
+SLOTS, ROWS = 128, 32
 
 
-@pytest.fixture(scope="module", params=["v3", "v5e", "v6e"])
-def on_chip(request):
+@pytest.fixture(autouse=True)
+def isolated():
     # libtpu asks a cloud metadata address when it starts, so it must have no network to ask on.
     interfaces = [name for _, name in socket.if_nameindex()]
     assert interfaces == ["lo"], "run this through `make test-tpu`, which isolates it"
-    chip = topologies.get_topology_desc(f"{request.param}:2x2", "tpu").devices[0]
-    sharding = jax.sharding.SingleDeviceSharding(chip)
-    return lambda shape, dtype: jax.ShapeDtypeStruct(shape, dtype, sharding=sharding)
 
 
-@pytest.fixture(scope="module")
-def lowerer(on_chip):
-    model = Model(PRESETS["recurrentgemma-2b"])
-    weights = {
-        name: on_chip(shape, jnp.bfloat16 if name.endswith(".matrix") else jnp.float32)
-        for name, shape in model.shapes.items()
-    }
-    state = jax.eval_shape(lambda: empty_state(model.config, SLOTS, 2048, jnp.bfloat16))
-    state = jax.tree.map(lambda leaf: on_chip(leaf.shape, leaf.dtype), state)
-    return Lowerer(model, weights, state, on_chip((SLOTS,), jnp.int32), choose_scan("auto", "tpu"))
+def plan_for(config, chip, shards, format):
+    storage = Storage("tpu", "bfloat16", format and WeightFormat.parse(format))
+    blueprint = Blueprint(Model(config, shards), storage, config.window or 2048)
+    mesh = absent_mesh(find_device(chip), shards)
+    return blueprint, Lowerer(blueprint, choose_kernels("auto", storage), mesh, Shapes(SLOTS, 1024))
 
 
-def kernel_calls(compiled):
+def kernel_calls(compiled, name):
     lines = compiled.as_text().splitlines()
-    return sum('"tpu_custom_call"' in line and "rg_lru_scan" in line for line in lines)
+    return sum('"tpu_custom_call"' in line and name in line for line in lines)
 
 
-def test_prefill_has_the_kernel_in_every_recurrent_layer(lowerer):
-    assert kernel_calls(lowerer.forward(BatchShape(1, 1024)).compile()) == 18
+def large_copies(compiled, least_values):
+    """Copies within HBM. One into VMEM, "S(1)", is a prefetch."""
+    found = re.findall(r"= \w+\[([\d,]+)\](\S*) (?:copy|transpose)\(", compiled.as_text())
+    return [
+        s
+        for s, layout in found
+        if math.prod(map(int, s.split(","))) >= least_values and "S(1)" not in layout
+    ]
 
 
-def test_decode_updates_the_state_in_place(lowerer):
-    memory = lowerer.forward(BatchShape(32, 1)).compile().memory_analysis()
-    assert memory.alias_size_in_bytes >= tree_bytes(lowerer.state)
-    assert memory.temp_size_in_bytes < tree_bytes(lowerer.state[2])
+@pytest.mark.parametrize("format", [None, "int8"])
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize(("size", "shards"), [("2b", 1), ("2b", 4), ("9b", 4)])
+def test_the_serving_programs(size, shards, chip, format, record_property):
+    config = PRESETS[f"recurrentgemma-{size}"]
+    blueprint, lowerer = plan_for(config, chip, shards, format)
+    jobs = {
+        "decode": lambda: lowerer.forward(BatchShape(ROWS, 1)),
+        "sample": lambda: lowerer.sample(ROWS),
+        "prefill": lambda: lowerer.forward(BatchShape(1, 1024)),
+    }
+    decode, sample, prefill = compile_programs(jobs).values()
+    assert kernel_calls(prefill, "rg_lru_scan") == config.blocks.count("recurrent")
+    assert kernel_calls(decode, "ring_attention") == config.blocks.count("attention")
+    assert read_figures(prefill)["hbm_bytes"] < as_jax_sees(find_device(chip)).memory_bytes
+
+    footprint, figures = blueprint.footprint, read_figures(decode)
+    assert figures["all_reduces"] == (2 * len(config.blocks) + 1 if shards > 1 else 0)
+    assert decode.memory_analysis().alias_size_in_bytes >= SLOTS * footprint.request_bytes
+    one_pool = SLOTS * 2048 * 256 * 2
+    assert figures["temporary_bytes"] < one_pool
+    assert read_figures(sample)["temporary_bytes"] < 4 * ROWS * config.vocab_size * 4
+    assert not large_copies(decode, config.width**2 // shards // 4)
+    traffic = figures["traffic_bytes"] + read_figures(sample)["traffic_bytes"]
+    ratio = traffic / (footprint.weight_bytes + ROWS * footprint.request_bytes)
+    record_property("traffic_ratio", ratio)
+    assert ratio < 1.15
 
 
-def test_sampling_does_not_copy_the_embedding(lowerer):
-    memory = lowerer.sample(32).compile().memory_analysis()
-    assert memory.temp_size_in_bytes < tree_bytes(lowerer.weights["embedding.matrix"]) / 4
+@pytest.mark.parametrize(("preset", "format"), [("mqa-400m", "int4"), ("griffin-400m", "e4m2")])
+def test_other_families_formats_and_shapes(preset, format):
+    config = replace(PRESETS[preset], blocks=PRESETS[preset].blocks[:3])
+    _, lowerer = plan_for(config, "v5e", 1, format)
+    for shape in (BatchShape(1, 1), BatchShape(16, 16)):
+        assert kernel_calls(lowerer.forward(shape).compile(), "quantized_matmul")
 
 
+@pytest.mark.parametrize("chip", CHIPS)
 @pytest.mark.parametrize("shape", [(1, 2, 1), (3, 17, 130), (64, 16, 2560), (8, 4096, 4096)])
 @pytest.mark.parametrize("planes", [1, 2], ids=["real", "complex"])
-def test_the_kernel_takes_any_length_and_width(on_chip, shape, planes):
-    steps, initial = ((on_chip(size, jnp.float32),) * planes for size in (shape, shape[::2]))
-    assert kernel_calls(jax.jit(pallas_scan).lower(steps, steps, initial).compile()) == 1
+def test_the_scan_takes_any_length_and_width(chip, shape, planes):
+    sharding = jax.NamedSharding(absent_mesh(find_device(chip), 1), jax.P())
+    steps, initial = (
+        (jax.ShapeDtypeStruct(size, jnp.float32, sharding=sharding),) * planes
+        for size in (shape, shape[::2])
+    )
+    assert (
+        kernel_calls(jax.jit(pallas_scan).lower(steps, steps, initial).compile(), "rg_lru_scan")
+        == 1
+    )
+
+
+def test_plan_compiles_or_says_why_not():
+    command = ["plan", "recurrentgemma-2b", "--device", "v5e:2x2", "--compile"]
+    programs = json.loads(run_command(*command, "--tensor-parallel-size", 4, "--json").stdout)[
+        "programs"
+    ]
+    assert [program["all_reduces"] for program in programs] == [53, 0, 53]
+    assert "does not fit" in run_command(*command, "--max-num-seqs", 2000, status=1).stderr
+    assert (
+        "only 4 tpu devices" in run_command(*command, "--tensor-parallel-size", 8, status=1).stderr
+    )

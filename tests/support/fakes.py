@@ -5,14 +5,19 @@ import time
 
 from griffin_serve.checkpoint.folder import DEMO_FOLDER
 from griffin_serve.checkpoint.tokenizer_files import read_codec
+from griffin_serve.config import EngineConfig
 from griffin_serve.engine.engine import Engine, RowResult
+from griffin_serve.engine.intake import Intake
 from griffin_serve.engine.request import ScoredToken
 from griffin_serve.engine.scheduler import Scheduler
 from griffin_serve.engine.shapes import Shapes
+from griffin_serve.engine.snapshots import PrefixCache
 
 CODEC = read_codec(DEMO_FOLDER, None)
 VOCAB_SIZE = 4096
+STATE_BYTES = 10_000
 NOT_FINITE = -1  # A fake model returns this where a real one's logits would be NaN.
+_FROZEN = object()
 
 
 def depends_on_everything(history):
@@ -26,37 +31,56 @@ class FakeRunner:
         self.next_token = depends_on_everything
         self.seconds_per_call = 0
         self.batches = []
+        self.read = {}
+        self.last = {}
         self._shapes = shapes
-        self._read = {}
-        self._last = {}
 
     def launch(self, batch):
         assert batch.shape in self._shapes.decode + self._shapes.prefill
         assert len({row.slot for row in batch.rows}) == len(batch.rows) <= batch.shape.rows
         assert all(0 < row.length <= batch.shape.length for row in batch.rows)
         self.batches.append(batch)
-        results = [self._run(row) for row in batch.rows]
+        for row in batch.rows:
+            read = self.read[row.slot] if row.start else []
+            assert len(read) == row.start
+            new = row.request.prompt.tokens[row.start : row.start + row.length]
+            new = new or [self.last[row.slot]]
+            self.read[row.slot] = read if new == [_FROZEN] else read + new
+        return FakeCall(self, batch.rows)
 
-        def collect():
-            if self.seconds_per_call:
-                time.sleep(self.seconds_per_call)
-            return results
+    def save(self, slot, length):
+        copy = self.read[slot]
+        assert len(copy) == length
+        return lambda: copy
 
-        return collect
-
-    def _run(self, row):
-        read = self._read[row.slot] if row.start else []
-        assert len(read) == row.start
-        new = row.request.prompt.tokens[row.start : row.start + row.length]
-        self._read[row.slot] = read = read + (new or [self._last[row.slot]])
-        if not row.samples:
-            return RowResult(None)
-        self._last[row.slot] = token = self.next_token(read)
-        return RowResult(ScoredToken(token, math.nan if token == NOT_FINITE else -1.0, {}))
+    def restore(self, slot, state):
+        self.read[slot] = state
 
 
-def fake_engine(slots=2, budget=64, shared_budget=16, max_model_len=None):
+class FakeCall:
+    def __init__(self, runner, rows):
+        self._runner, self._rows = runner, rows
+        self._results = [RowResult(None)] * len(rows)
+
+    def sample(self, replies):
+        for index, (row, reply) in enumerate(zip(self._rows, replies, strict=True)):
+            if reply and row.samples:
+                token = self._runner.next_token(self._runner.read[row.slot])
+                self._runner.last[row.slot] = _FROZEN if token in reply.freezing_tokens else token
+                logprob = math.nan if token == NOT_FINITE else -1.0
+                self._results[index] = RowResult(ScoredToken(token, logprob, {}))
+
+    def collect(self, replies):
+        if self._runner.seconds_per_call:
+            time.sleep(self._runner.seconds_per_call)
+        return self._results
+
+
+def fake_engine(
+    slots=2, budget=64, shared_budget=16, max_model_len=None, cache_bytes=0, codec=CODEC, **settings
+):
     shapes = Shapes(slots, budget)
     runner = FakeRunner(shapes)
-    scheduler = Scheduler(shapes, shared_budget)
-    return Engine(runner, scheduler, CODEC, VOCAB_SIZE, max_model_len), runner
+    scheduler = Scheduler(shapes, shared_budget, PrefixCache(cache_bytes, lambda _: STATE_BYTES))
+    intake = Intake(codec, VOCAB_SIZE, max_model_len, EngineConfig(**settings))
+    return Engine(runner, scheduler, intake), runner

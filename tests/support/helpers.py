@@ -1,4 +1,7 @@
 import json
+import socket
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -23,6 +26,22 @@ def stream(client, route="/v1/completions", **body):
     *events, done, rest = reply.text.split("\n\n")
     assert (done, rest) == ("data: [DONE]", "")
     return [json.loads(event.removeprefix("data: ")) for event in events]
+
+
+def open_request(client, **body):
+    """A bare socket that has asked for an endless reply, and has read none of it."""
+    content = json.dumps({"max_tokens": 10**9, "ignore_eos": True} | body)
+    head = "POST /v1/completions HTTP/1.1\r\nhost: x\r\n"
+    connection = socket.create_connection((client.base_url.host, client.base_url.port))
+    connection.sendall(f"{head}content-length: {len(content)}\r\n\r\n{content}".encode())
+    return connection
+
+
+def run_command(*arguments, status=0):
+    command = [sys.executable, "-m", "griffin_serve", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == status, result.stderr
+    return result
 
 
 def metric(client, name):

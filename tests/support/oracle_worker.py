@@ -14,7 +14,7 @@ import numpy as np
 import tokenizers
 import torch
 import transformers
-from recurrentgemma import common
+from recurrentgemma import common, conversion
 from recurrentgemma.jax.layers import RGLRU
 from recurrentgemma.torch.griffin import Griffin
 from safetensors.torch import load_file, save_file
@@ -120,6 +120,13 @@ def deepmind_model(folder, window):
             model.blocks[number].recurrent_block.rg_lru = ComplexLRU(theirs, prefix, config)
     model.load_state_dict({name: convert(name, theirs) for name in model.state_dict()})
     return model
+
+
+def write_flax_arrays(folder, path):
+    """The tree of DeepMind's Flax model, by their own converter, with "/" between the keys."""
+    tree = conversion.pytorch_state_dict_to_flax_params(deepmind_model(folder, None).state_dict())
+    flat = jax.tree.leaves_with_path(tree.get("params", tree))
+    np.savez(path, **{"/".join(step.key for step in steps): value for steps, value in flat})
 
 
 def deepmind_preset(name):

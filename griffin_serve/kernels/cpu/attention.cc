@@ -203,8 +203,10 @@ class RingAttention {
       first_visible[q] = OldestVisible(Position(tile, q)) - begin;
       last_visible[q] = std::min(Position(tile, q), end - 1) - begin;
     }
-    call_.loops->attend(
-        {queries, tile.count, head_dim_, keys, values, runs, first_visible, last_visible, partial});
+    const Store& ring = tile.head->ring;
+    const uint16_t* const next_keys = ring.keys + ring.Index(end) * head_dim_;
+    call_.loops->attend({queries, tile.count, head_dim_, keys, values, runs, next_keys,
+                         first_visible, last_visible, partial});
   }
 
   const Call& call_;

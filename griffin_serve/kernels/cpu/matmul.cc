@@ -8,7 +8,7 @@ namespace {
 
 constexpr int64_t kTaskOutputs = 4 * kPanel;
 // A task's tokens all reuse its weights from the cache. More would push the activations out.
-constexpr int64_t kTaskTiles = 8;
+constexpr int64_t kTaskTiles = 11;
 
 struct Format {
   int bits, exponent_bits;

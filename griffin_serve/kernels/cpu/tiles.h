@@ -36,6 +36,7 @@ struct FloatTile {
   int run_count;
   int64_t input_stride, panel_stride;
   Outputs y;
+  const uint16_t* next = nullptr;  // As many weights again, which will be wanted after these.
 };
 
 // One token's group of inputs, rounded to int8.
@@ -64,6 +65,7 @@ struct AttentionTile {
   int64_t head_dim;
   const Run *keys, *values;  // Each run starts a panel, and `inputs` counts its positions.
   int run_count;
+  const uint16_t* next_keys;                // Of the block after this one.
   const int *first_visible, *last_visible;  // For each query, as offsets into the block.
   float* partial;  // [count][head_dim + 2]: the weighted values, the peak score and the mass.
 };

@@ -1,6 +1,7 @@
 // The inner loops, written once with the compiler's vector types. Each file in targets/ includes
-// them in an unnamed namespace, after it has defined kLanes, kFloatTokens and kIntegerTokens, and
-// then defines `Dot`.
+// them in an unnamed namespace, and then defines `Dot`. Before that it defines kLanes, the most
+// tokens in a tile (kFloatTokens, kIntegerTokens), and kIntegerStrips, which bounds an integer
+// tile's tokens times strips.
 //
 // Every output is summed in input order, whatever the tile's shape. So a token's result does not
 // depend on its neighbours in the batch.

@@ -2,7 +2,9 @@
 // panels, so that scoring them is an ordinary matrix product with no sums across lanes.
 
 template <int kTokens>
-using ValueLoop = Bfloat16Product<kTokens, kKeyBlock>;
+using KeyLoop = Bfloat16Product<kTokens, 0, true>;
+template <int kTokens>
+using ValueLoop = Bfloat16Product<kTokens, kKeyBlock, true>;
 
 // e to the power x, for x <= 0, within 2 units in the last place. It is 2^n e^r with |r| < 0.35.
 GRIFFIN_INLINE Floats Exp(Floats x) {
@@ -49,8 +51,9 @@ void Attend(const AttentionTile& tile) {
   for (const Run* run = tile.keys; run < tile.keys + tile.run_count; ++run) {
     const Run panels = {run->weights, tile.head_dim};
     const Outputs to = {score_rows, positions, CeilDiv(run->inputs, kPanel) * kPanel};
-    OverStrips<Bfloat16Loop, kFloatTokens>(
-        FloatTile{tile.queries, tile.count, &panels, 1, kPanel, tile.head_dim * kPanel, to});
+    OverStrips<KeyLoop, kFloatTokens>(FloatTile{tile.queries, tile.count, &panels, 1, kPanel,
+                                                tile.head_dim * kPanel, to,
+                                                tile.values[run - tile.keys].weights});
     positions += run->inputs;
   }
   for (int q = 0; q < tile.count; ++q) {
@@ -59,6 +62,6 @@ void Attend(const AttentionTile& tile) {
             summary[1]);
   }
   const Outputs to = {partial_rows, 0, tile.head_dim};
-  OverStrips<ValueLoop, kFloatTokens>(
-      FloatTile{scores[0], tile.count, tile.values, tile.run_count, tile.head_dim, kPanel, to});
+  OverStrips<ValueLoop, kFloatTokens>(FloatTile{scores[0], tile.count, tile.values, tile.run_count,
+                                                tile.head_dim, kPanel, to, tile.next_keys});
 }

@@ -1,7 +1,8 @@
 // float32 tokens times bfloat16 weights, which are widened in registers.
 
-// x[input][token] if kTokenStride is 0, else x[token][input] with rows that far apart.
-template <int kTokens, int kTokenStride>
+// x[input][token] if kTokenStride is 0, else x[token][input] with rows that far apart. Attention's
+// products are short and strided, so they prefetch the next product's weights and not their own.
+template <int kTokens, int kTokenStride, bool kPrefetchesNext>
 struct Bfloat16Product {
   // One load holds a strip's weights for one input. All the sums stay in registers.
   template <int kStrips>
@@ -9,6 +10,7 @@ struct Bfloat16Product {
     Floats even[kTokens][kStrips] = {}, odd[kTokens][kStrips] = {};
     const float* x = tile.x;
     const int64_t stride = tile.input_stride;
+    const uint16_t* next = kPrefetchesNext ? tile.next + output * tile.runs->inputs : nullptr;
     for (const Run* run = tile.runs; run < tile.runs + tile.run_count; ++run) {
       const uint16_t* strips[kStrips];
       for (int s = 0; s < kStrips; ++s) {
@@ -19,7 +21,10 @@ struct Bfloat16Product {
         GRIFFIN_UNROLL
         for (int s = 0; s < kStrips; ++s) {
           const uint16_t* weights = strips[s] + i * stride;
-          if (s * 2 * kLanes % kPanel == 0) __builtin_prefetch(weights + kPrefetchLines * stride);
+          if (s * 2 * kLanes % kPanel == 0) {
+            __builtin_prefetch(kPrefetchesNext ? next : weights + kPrefetchLines * stride);
+          }
+          if (kPrefetchesNext) next += 2 * kLanes;
           // A bfloat16 is the top half of a float32, so widening is one shift or one mask.
           const Words pairs = Load<Words>(weights);
           const Floats evens = (Floats)(pairs << 16), odds = (Floats)(pairs & 0xffff0000);
@@ -52,4 +57,4 @@ struct Bfloat16Product {
 };
 
 template <int kTokens>
-using Bfloat16Loop = Bfloat16Product<kTokens, 0>;
+using Bfloat16Loop = Bfloat16Product<kTokens, 0, false>;

@@ -16,6 +16,17 @@ struct DotDefaults {
   static GRIFFIN_INLINE Ints Finish(Ints sums, int32_t) { return sums; }
 };
 
+GRIFFIN_INLINE Words Widen(Halves halves) {
+#ifdef __x86_64__
+  if constexpr (kLanes > 4) {  // GCC would take four instructions.
+    Words words;
+    asm("vpmovzxwd %1, %0" : "=v"(words) : "vm"(halves));
+    return words;
+  }
+#endif
+  return __builtin_convertvector(halves, Words);
+}
+
 // Where a vector of outputs finds its codes and scales for one group.
 struct Column {
   const uint32_t* codes;
@@ -39,7 +50,7 @@ struct Column {
   // Reads the group's scales, and moves on to the next group.
   GRIFFIN_INLINE Floats Finish(int bits) {
     __builtin_prefetch(scales + 16 * kPanel);
-    const Words wide = __builtin_convertvector(Load<Halves>(scales), Words);
+    const Words wide = Widen(Load<Halves>(scales));
     codes += bits * kPanel, scales += kPanel;
     return (Floats)(wide << 16);
   }
@@ -105,8 +116,8 @@ template <int kTokens>
 using Int4Loop = IntegerProduct<4, kTokens>;
 
 void MultiplyIntegers(const PackedTile& tile) {
-  if (tile.bits == 8) return OverStrips<Int8Loop, kIntegerTokens>(tile);
-  OverStrips<Int4Loop, kIntegerTokens>(tile);
+  if (tile.bits == 8) return OverStrips<Int8Loop, kIntegerStrips, kIntegerTokens>(tile);
+  OverStrips<Int4Loop, kIntegerStrips, kIntegerTokens>(tile);
 }
 
 // Each group has a scale of its own, so an outlier costs only its 31 neighbours their precision.

@@ -7,7 +7,7 @@ GRIFFIN_BEGIN_TARGET("avx2,fma")
 namespace griffin {
 namespace {
 
-constexpr int kLanes = 8, kFloatTokens = 6, kIntegerTokens = 4;
+constexpr int kLanes = 8, kFloatTokens = 6, kIntegerTokens = 3, kIntegerStrips = 6;
 #include "../loops/all.h"
 
 GRIFFIN_INLINE Ints AddPairs(__m256i pairs) {
@@ -34,8 +34,9 @@ struct Dot<4> : DotDefaults {
   }
 };
 
-// Two products of 255 * 127 would saturate. So the activation's size is the unsigned side, and where
-// it is negative the weight's bits are flipped. That gives -w - 1, and the correction adds the 1.
+// Two products of 255 * 127 would saturate. So the activation's size is the unsigned side, and
+// where it is negative the weight's bits are flipped. That gives -w - 1, and the correction adds
+// the 1.
 template <>
 struct Dot<8> : DotDefaults {
   static GRIFFIN_INLINE void Adapt(RoundedGroup& x) {

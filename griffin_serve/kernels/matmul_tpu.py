@@ -1,0 +1,62 @@
+"""The Pallas TPU product with quantised weights, which are widened only in VMEM."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
+from jaxtyping import Float32
+
+from griffin_serve.config import WeightFormat, round_up
+from griffin_serve.kernels.formats import GROUP
+from griffin_serve.kernels.layouts import TILE_COLUMNS, TILE_ROWS, QuantizedColumns
+from griffin_serve.kernels.matmul_columns import in_unpacked_order, largest_part, multiply_columns
+
+_BLOCK_TOKENS, _BLOCK_GROUPS, _BLOCK_COLUMNS = 512, 16, 768
+_BFLOAT16_ROWS = 16  # In a vector register.
+
+
+def pallas_matmul(
+    x: Float32[Array, "tokens in"], weight: QuantizedColumns
+) -> Float32[Array, "tokens out"]:
+    bits, all_groups, all_columns = weight.codes.shape
+    groups = largest_part(all_groups, TILE_ROWS, _BLOCK_GROUPS)
+    columns = largest_part(all_columns, TILE_COLUMNS, _BLOCK_COLUMNS)
+    tokens = min(round_up(len(x), _BFLOAT16_ROWS), _BLOCK_TOKENS)
+    shuffled = jnp.pad(in_unpacked_order(x, weight, groups), ((0, -len(x) % tokens), (0, 0)))
+    grid = (len(shuffled) // tokens, all_columns // columns, all_groups // groups)
+    weight_bytes = weight.codes.nbytes + weight.scales.nbytes
+    product = pl.pallas_call(
+        partial(_multiply_block, weight.format),
+        name="quantized_matmul",
+        grid=grid,
+        in_specs=[
+            pl.BlockSpec((tokens, groups * GROUP), lambda t, c, g: (t, g)),
+            pl.BlockSpec((bits, groups, columns), lambda t, c, g: (0, g, c)),
+            pl.BlockSpec((groups, columns), lambda t, c, g: (g, c)),
+        ],
+        out_specs=pl.BlockSpec((tokens, columns), lambda t, c, g: (t, c)),
+        out_shape=jax.ShapeDtypeStruct((len(shuffled), all_columns), jnp.float32),
+        compiler_params=pltpu.CompilerParams(
+            dimension_semantics=("parallel", "parallel", "arbitrary")
+        ),
+        cost_estimate=pl.CostEstimate(
+            flops=2 * shuffled.size * all_columns,
+            transcendentals=0,
+            bytes_accessed=grid[0] * weight_bytes
+            + grid[1] * shuffled.nbytes
+            + 4 * len(shuffled) * all_columns,
+        ),
+    )(shuffled, weight.codes, weight.scales)
+    return product[: len(x), : weight.out]
+
+
+def _multiply_block(format: WeightFormat, x: Any, codes: Any, scales: Any, product: Any) -> None:
+    @pl.when(pl.program_id(2) == 0)
+    def _() -> None:
+        product[...] = jnp.zeros_like(product)
+
+    product[...] += multiply_columns(x[...], codes[...], scales[...], format)

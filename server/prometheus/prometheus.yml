@@ -1,0 +1,10 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  - job_name: griffin-serve
+    static_configs:
+      - targets: ["server:8000"] # The service's name in docker/compose.yaml.
