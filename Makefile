@@ -9,13 +9,13 @@ ISOLATED := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"
 TRAINED := HuggingFaceTB/SmolLM2-135M-Instruct
 SLOW := test-comparison test-install test-native test-sharded test-soak test-trained
 
-.PHONY: serve test test-clients test-tpu $(SLOW) lint bench peers compare demo
+.PHONY: serve test test-clients test-tpu $(SLOW) lint bench bench-guidellm peers compare demo
 
 serve: .venv/.serve
 	$(BIN)/griffin-serve serve $(ARGS)
 
 test: .venv/.dev .venv-oracle/.ready .venv-old-orbax/.ready
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-tpu: .venv-tpu/.ready
 	$(ISOLATED) .venv-tpu/bin/pytest tests/slow/test_tpu_compile.py $(ARGS)
@@ -37,6 +37,9 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.machine_limits $(ARGS)
+
+bench-guidellm: .venv/.dev .venv-clients/.ready
+	$(ISOLATED) $(BIN)/python -m benchmarks.guidellm_agreement
 
 peers: .venv/.dev .venv-oracle/.peers
 	$(BIN)/python -m benchmarks.peers $(ARGS)

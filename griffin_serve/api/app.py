@@ -37,6 +37,7 @@ from griffin_serve.text.detokenizer import Detokenizer
 _GENERATED: dict[int | str, dict[str, Any]] = {
     200: {"model": Generation, "content": {"text/event-stream": {}}}
 }
+_NO_MODEL = (None, "", "dummy")  # huggingface_hub sends the last when it is given only a URL.
 _PAGE_FILES = {
     "/": ("index.html", "text/html"),
     "/chat.css": ("chat.css", "text/css"),
@@ -83,7 +84,7 @@ def create_app(engine: Engine, config: ServerConfig, *, random_weights: bool = F
         )
 
     def check_model(asked: str | None) -> None:
-        if asked and asked != name:
+        if asked not in (name, *_NO_MODEL):
             raise UnknownModelError("model", f"the model here is {name!r}, not {asked!r}")
 
     _add_generation_routes(app, engine, config, metrics, check_model)

@@ -43,9 +43,9 @@ def matrix_pieces(
     for rows in row_pieces(out, blocks * inputs):
         piece = read(name, shape, rows)
         if format and not isinstance(piece, QuantizedRows):
-            piece = quantize(piece, format)
-            if not np.isfinite(piece.scales).all():
+            if not np.isfinite(piece := piece.astype(np.float32)).all():
                 raise CheckpointError(f"{name} holds NaN or infinity, which cannot be quantised.")
+            piece = quantize(piece, format)
         yield rows, piece
 
 
@@ -70,5 +70,5 @@ def random_piece(format: WeightFormat | None, name: str, shape: Shape, rows: sli
     # A random sign and size, over two octaves whose root mean square is about 1 / sqrt(inputs).
     bits = random_bits(np.uint16, blocks, out, inputs)
     bits &= 0x80FF
-    bits += bfloat16(0.41 / math.sqrt(inputs)).view(np.uint16)
+    bits += bfloat16(0.43 / math.sqrt(inputs)).view(np.uint16)
     return bits.view(bfloat16)

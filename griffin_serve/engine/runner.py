@@ -86,7 +86,7 @@ class Runner:
             allowed = reply.allowed()
             if params.penalises or params.logit_bias or allowed is not None:
                 steering = steering or Steering.neutral(count, self._vocab_size)
-                steering.set_row(index, params, allowed)
+                steering.set_row(index, row.slot, params, allowed)
                 rows.is_steered[index] = True
             if params.penalises and not reply.tokens:
                 counts = prompt_counts(row.request.prompt.tokens, self._vocab_size)

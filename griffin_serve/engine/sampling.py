@@ -5,7 +5,8 @@ a block, and then looks inside that block alone.
 """
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -67,13 +68,19 @@ def random_key(seed: int, position: int) -> tuple[int, int]:
 def choose(
     logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering, counts: Counts
 ) -> Choices:
-    """A few rows at a time, so that the passes over their logits stay in the cache."""
+    """On a CPU, a few rows at a time, so that the passes over their logits stay in the cache."""
     count, vocab = logits.shape
     group = max(n for n in range(1, max(_GROUP_LOGITS // vocab, 1) + 1) if count % n == 0)
-    inputs = (logits, rows, steering, counts)
-    groups = jax.tree.map(lambda array: array.reshape(-1, group, *array.shape[1:]), inputs)
-    choices = lax.map(lambda one: _choose_group(*one), groups)
-    return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), choices)
+
+    def in_groups(*inputs: Any) -> Choices:
+        groups = jax.tree.map(lambda array: array.reshape(-1, group, *array.shape[1:]), inputs)
+        choices = lax.map(lambda one: _choose_group(counts, *one), groups)
+        return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), choices)
+
+    at_once = partial(_choose_group, counts)
+    if group == count:
+        return at_once(logits, rows, steering)
+    return lax.platform_dependent(logits, rows, steering, cpu=in_groups, default=at_once)
 
 
 def _in_blocks(
@@ -88,7 +95,7 @@ def _in_blocks(
 
 
 def _choose_group(
-    logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering, counts: Counts
+    counts: Counts, logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering
 ) -> Choices:
     count, vocab = logits.shape
     blocks, block_peaks = _in_blocks(logits)

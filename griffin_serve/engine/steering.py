@@ -5,17 +5,18 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float32, Int32, UInt16, UInt32
 
 from griffin_serve.engine.request import MAX_LISTED_TOKENS, SamplingParams
 from griffin_serve.text.grammar import TokenMask
 
 # A slot's entry for a token: twice the times it was generated, plus 1 if the prompt holds it.
-Counts = UInt16[Array, "rows vocab"]
+Counts = UInt16[Array, "slots vocab"]
 
 
 class Steering(NamedTuple):
+    slots: Int32[Array, " rows"]
     penalties: Float32[Array, "rows 3"]  # Repetition, presence and frequency.
     biased_tokens: Int32[Array, "rows biases"]
     biases: Float32[Array, "rows biases"]
@@ -25,6 +26,7 @@ class Steering(NamedTuple):
     def neutral(cls, rows: int, vocab_size: int) -> "Steering":
         """Host arrays, for `set_row` to fill."""
         arrays = (
+            np.zeros(rows, np.int32),
             np.tile(np.float32([1, 0, 0]), (rows, 1)),
             np.zeros((rows, MAX_LISTED_TOKENS), np.int32),
             np.zeros((rows, MAX_LISTED_TOKENS), np.float32),
@@ -32,8 +34,11 @@ class Steering(NamedTuple):
         )
         return cls(*arrays)  # type: ignore[arg-type]
 
-    def set_row(self, row: int, params: SamplingParams, allowed: TokenMask | None) -> None:
+    def set_row(
+        self, row: int, slot: int, params: SamplingParams, allowed: TokenMask | None
+    ) -> None:
         penalties = (params.repetition_penalty, params.presence_penalty, params.frequency_penalty)
+        self.slots[row] = slot
         self.penalties[row] = penalties
         self.biased_tokens[row, : len(params.logit_bias)] = list(params.logit_bias)
         self.biases[row, : len(params.logit_bias)] = list(params.logit_bias.values())
@@ -57,6 +62,7 @@ def steer(
 ) -> Float32[Array, "rows vocab"]:
     """As in vLLM, repetition looks at the prompt too, and the other two at the reply alone."""
     rows, vocab = logits.shape
+    counts = lax.map(counts.__getitem__, steering.slots)  # A TPU's gather would copy the table.
     repetition, presence, frequency = steering.penalties.T[:, :, None]
     logits = logits.at[jnp.arange(rows)[:, None], steering.biased_tokens].add(steering.biases)
     weakened = jnp.where(logits > 0, logits / repetition, logits * repetition)

@@ -22,6 +22,7 @@ from griffin_serve.kernels.matmul import precision_for
 _QUERY_TOKENS = 64
 _KEY_BLOCK = 256
 _BFLOAT16_ROWS = 16  # In a vector register.
+_NEVER = 2**31 - 1
 _MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 
 
@@ -36,8 +37,10 @@ class _Tiling:
     chunk_block: int
 
     def ring_range(self, start: Array, query_block: Array) -> tuple[Array, Array]:
+        """In a ring that has wrapped, the last block also holds the oldest keys."""
         oldest = self._oldest(start + query_block * self.query_tokens)
-        return oldest // self.ring_block, pl.cdiv(start, self.ring_block)
+        end = pl.cdiv(start, self.ring_block)
+        return jnp.maximum(oldest // self.ring_block, end - self.ring_steps), end
 
     def chunk_range(self, query_block: Array) -> tuple[Array, Array]:
         first = query_block * self.query_tokens
@@ -65,10 +68,7 @@ def pallas_attention(
     query_time = round_up(time, query_tokens)
     chunk_block = min(round_up(query_time, _BFLOAT16_ROWS), _KEY_BLOCK)
     key_time, ring_blocks = round_up(query_time, chunk_block), capacity // ring_block
-    # In a ring that has wrapped, one block holds both the oldest and the newest keys.
-    tiling = _Tiling(
-        window, query_tokens, ring_block, ring_blocks + (window is not None), chunk_block
-    )
+    tiling = _Tiling(window, query_tokens, ring_block, ring_blocks, chunk_block)
 
     def padded(array: Array, length: int) -> Array:
         return jnp.pad(
@@ -138,18 +138,23 @@ def _attend_block(tiling: _Tiling, _: Any, starts: Any, lengths: Any, *blocks: A
         total[...], mass[...] = jnp.zeros_like(total), jnp.zeros_like(mass)
         peak[...] = jnp.full_like(peak, _MASKED)
 
-    def fold(keys: Any, values: Any, first: Array, end: Array) -> None:
-        """The block starts at position `first`, and is real only before `end`."""
+    def fold(keys: Any, values: Any, first: Array, end: Array, lap: int) -> None:
+        """The block starts at position `first`. From `end` on, its entries are `lap` older."""
+
+        def positions(shape: tuple[int, ...], axis: int) -> Array:
+            at = first + lax.broadcasted_iota(jnp.int32, shape, axis)
+            return jnp.where(at < end, at, at - lap)  # A negative one is an empty entry.
+
         dot = partial(lax.dot_general, precision=precision_for(keys))
         scores = dot(queries[...], keys[...].astype(jnp.float32), (((1,), (1,)), ((), ())))
-        at = first + lax.broadcasted_iota(jnp.int32, scores.shape, 1)
+        at = positions(scores.shape, 1)
         distance = start + offsets[...] - at
-        visible = (distance >= 0) & (at < end)
+        visible = (distance >= 0) & (at >= 0)
         if tiling.window is not None:
             visible &= distance <= tiling.window
         scores = jnp.where(visible, scores, _MASKED)
         # A slot's last user may have left NaN behind, which a weight of zero would not remove.
-        is_real = first + lax.broadcasted_iota(jnp.int32, values.shape, 0) < end
+        is_real = positions(values.shape, 0) >= 0
         real_values = jnp.where(is_real, values[...].astype(jnp.float32), 0)
 
         new_peak = jnp.maximum(peak[...], scores.max(-1, keepdims=True))
@@ -159,13 +164,14 @@ def _attend_block(tiling: _Tiling, _: Any, starts: Any, lengths: Any, *blocks: A
         peak[...] = new_peak
 
     first, end = tiling.ring_range(start, query_block)
+    capacity = tiling.ring_steps * tiling.ring_block
     pl.when(is_live & (step < tiling.ring_steps) & (first + step < end))(
-        lambda: fold(ring_keys, ring_values, (first + step) * tiling.ring_block, start)
+        lambda: fold(ring_keys, ring_values, (first + step) * tiling.ring_block, start, capacity)
     )
     first_new, end_new = tiling.chunk_range(query_block)
     number = first_new + step - tiling.ring_steps
     pl.when(is_live & (step >= tiling.ring_steps) & (number < end_new))(
-        lambda: fold(keys, values, start + number * tiling.chunk_block, start + length)
+        lambda: fold(keys, values, start + number * tiling.chunk_block, start + length, _NEVER)
     )
 
     @pl.when(is_live & (step == pl.num_programs(3) - 1))

@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import BFloat16, Float32, Int, Int32
+from jaxtyping import BFloat16, Float, Float32, Int, Int32
 
 from griffin_serve.config import WeightFormat
 from griffin_serve.kernels.formats import GROUP, dequantize
@@ -45,18 +45,25 @@ def in_unpacked_order(
 
 
 def multiply_columns(
-    x: BFloat16[Array, "tokens 32*groups"],
+    x: Float[Array, "tokens 32*groups"],
     codes: Int32[Array, "bits groups span"],
     scales: BFloat16[Array, "groups span"],
     format: WeightFormat,
 ) -> Float32[Array, "tokens span"]:
     weights = dequantize(codes, scales.astype(jnp.float32), format).reshape(x.shape[1], -1)
-    return jnp.dot(x, weights.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+    return jnp.dot(x, weights.astype(x.dtype), preferred_element_type=jnp.float32)
 
 
 def column_rows(
     weight: QuantizedColumns, rows: Int[Array, " tokens"]
 ) -> Float32[Array, "tokens in"]:
-    scales = weight.scales[:, rows].astype(jnp.float32)
-    values = dequantize(weight.codes[:, :, rows], scales, weight.format)
+    # A tile at a time: for a gather of columns, the TPU compiler transposes the whole matrix.
+    def column(array: Array, row: Array) -> Array:
+        tile = lax.dynamic_slice_in_dim(array, row - row % TILE_COLUMNS, TILE_COLUMNS, axis=-1)
+        return jnp.where(jnp.arange(TILE_COLUMNS) == row % TILE_COLUMNS, tile, 0).sum(-1)
+
+    codes, scales = lax.map(
+        lambda row: (column(weight.codes, row), column(weight.scales, row)), rows
+    )
+    values = dequantize(jnp.moveaxis(codes, 0, -1), scales.T.astype(jnp.float32), weight.format)
     return values.T.reshape(len(rows), -1)[:, : weight.inputs]

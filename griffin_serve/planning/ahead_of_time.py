@@ -18,6 +18,7 @@ from griffin_serve.errors import ConfigError
 from griffin_serve.kernels.choice import choose_kernels
 from griffin_serve.model.sharding import tensor_mesh
 from griffin_serve.planning.devices import Device
+from griffin_serve.planning.traffic import hbm_traffic
 
 
 def absent_mesh(device: Device, shards: int) -> Mesh:
@@ -64,10 +65,8 @@ def compile_for(
 
 
 def read_figures(program: Compiled, resident_bytes: int = 0) -> dict[str, Any]:
-    """The compiler counts a loop's body once, and takes each Pallas kernel's own estimate."""
     text = program.as_text() or ""
     memory: Any = program.memory_analysis()
-    costs: Any = program.cost_analysis()
     new_outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
     arguments = max(memory.argument_size_in_bytes, resident_bytes)
     return {
@@ -76,7 +75,7 @@ def read_figures(program: Compiled, resident_bytes: int = 0) -> dict[str, Any]:
         + memory.temp_size_in_bytes
         + memory.generated_code_size_in_bytes,
         "temporary_bytes": memory.temp_size_in_bytes,
-        "traffic_bytes": int(costs["bytes accessed"]),
+        "traffic_bytes": hbm_traffic(text),
         "all_reduces": len(re.findall(r" all-reduce(-start)?\(", text)),
         "all_gathers": len(re.findall(r" all-gather(-start)?\(", text)),
     }

@@ -52,19 +52,22 @@ class GrammarCompiler:
     def __init__(self, codec: TextCodec, vocab_size: int) -> None:
         self._codec = codec
         self._vocab_size = vocab_size
-        self._index: llguidance.LLTokenizer | None = None
+        self._index: tuple[llguidance.LLTokenizer, set[int]] | None = None
         self._indexing = threading.Lock()
 
     def compile(self, schema: Mapping[str, Any]) -> Grammar:
         with self._indexing:
             self._index = self._index or _index_vocabulary(self._codec, self._vocab_size)
+        index, known_bytes = self._index
         try:
-            text = json.dumps(schema, allow_nan=False)
+            text = json.dumps(schema, allow_nan=False, ensure_ascii=False)
+            if not known_bytes.issuperset(text.encode()):
+                raise ValueError("it holds a character that this tokenizer cannot write")
             grammar = llguidance.LLMatcher.grammar_from_json_schema(text, overrides=_OPTIONS)
         except (TypeError, ValueError) as error:
             raise RequestError("response_format", f"the schema is not valid: {error}") from error
         limits = llguidance.LLParserLimits(verbose_errors=False)
-        matcher = llguidance.LLMatcher(self._index, grammar, log_level=0, limits=limits)
+        matcher = llguidance.LLMatcher(index, grammar, log_level=0, limits=limits)
         matcher.compute_bitmask()  # The first mask is the slow one, and can find more faults.
         if matcher.is_error() or matcher.get_grammar_warnings():
             problem = f"the schema cannot be enforced: {_reason(matcher)}"
@@ -82,7 +85,8 @@ class _Vocabulary(SimpleNamespace):
         return [self.by_piece[bytes([byte])] for byte in text]
 
 
-def _index_vocabulary(codec: TextCodec, size: int) -> llguidance.LLTokenizer:
+def _index_vocabulary(codec: TextCodec, size: int) -> tuple[llguidance.LLTokenizer, set[int]]:
+    """The index, and the bytes that have a token of their own."""
     tokenizer = codec.tokenizer
     ends = sorted(token for token in codec.end_tokens or {tokenizer.find("<eos>") or 0})
     pieces = [tokenizer.token_bytes(token) for token in range(size)]
@@ -96,7 +100,8 @@ def _index_vocabulary(codec: TextCodec, size: int) -> llguidance.LLTokenizer:
         eos_token_id=ends[0],
         bos_token_id=None,
     )
-    return llguidance.LLTokenizer(llguidance.TokenizerWrapper(vocabulary), eos_token=ends)
+    index = llguidance.LLTokenizer(llguidance.TokenizerWrapper(vocabulary), eos_token=ends)
+    return index, {piece[0] for piece in pieces if len(piece) == 1}
 
 
 def _reason(matcher: llguidance.LLMatcher) -> str:

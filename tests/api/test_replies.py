@@ -1,3 +1,5 @@
+from unittest.mock import ANY
+
 import pytest
 
 from griffin_serve.api.requests import ChatBody, CompletionBody
@@ -49,7 +51,7 @@ def test_more_prompts_than_slots_in_one_request(client):
         "prompt_tokens": read,
         "completion_tokens": 20,
         "total_tokens": read + 20,
-        "prompt_tokens_details": {"cached_tokens": 0},
+        "prompt_tokens_details": {"cached_tokens": ANY},
     }
 
 

@@ -99,7 +99,7 @@ def test_the_manifests_and_the_compose_file_are_valid(outside):
     printed = outside.run(
         "kubernetes-validate", "--strict", *(SERVER / "kubernetes").glob("*.yaml")
     )
-    assert printed.count("Validated") == 8
+    assert printed.count("passed for resource") == 8
     services = yaml.safe_load(
         outside.run("docker-compose", "-f", ROOT / "docker/compose.yaml", "config")
     )["services"]

@@ -14,14 +14,14 @@ LOGITS = np.random.default_rng(0).normal(0, 1.5, VOCAB).astype(np.float32)
 def run(logits, count=DRAWS, keys=None, steered=None, counts=0, allowed=None, **settings):
     rows, steering = SamplingRows.greedy(count), Steering.neutral(1, logits.shape[-1])
     if steered:
-        steering.set_row(0, steered, allowed)
+        steering.set_row(0, 0, steered, allowed)
         rows.is_steered[:] = True
-    steering = jax.tree.map(lambda one: np.broadcast_to(one, (count, one.shape[1])), steering)
+    steering = jax.tree.map(lambda one: np.broadcast_to(one, (count, *one.shape[1:])), steering)
     rows.key[:] = keys or [random_key(seed, 0) for seed in range(count)]
     for name, value in settings.items():
         getattr(rows, name)[:] = value
     logits = np.broadcast_to(logits, (count, logits.shape[-1]))
-    counts = np.broadcast_to(np.uint16(counts), logits.shape)
+    counts = np.broadcast_to(np.uint16(counts), (1, logits.shape[1]))
     return jax.device_get(jax.jit(choose)(logits, rows, steering, counts))
 
 

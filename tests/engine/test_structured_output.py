@@ -3,7 +3,9 @@ import json
 import jsonschema
 import pytest
 
-from griffin_serve import LLM, SamplingParams
+from griffin_serve import LLM, GriffinError, SamplingParams
+from griffin_serve.checkpoint.tokenizer_files import stand_in_codec
+from griffin_serve.text.grammar import GrammarCompiler
 
 FINITE = {
     "type": "object",
@@ -20,14 +22,18 @@ FINITE = {
 }
 
 
-@pytest.fixture(scope="module", params=["its own tokenizer", "the stand-in"])
-def llm(request, checkpoint, tmp_path_factory):
+@pytest.fixture(scope="module")
+def llm(checkpoint):
     """Random weights."""
-    if request.param == "its own tokenizer":
-        return LLM(checkpoint, max_num_seqs=8, max_num_batched_tokens=16)
-    folder = tmp_path_factory.mktemp("shape")
-    (folder / "config.json").write_bytes((checkpoint / "config.json").read_bytes())
-    return LLM(folder, load_format="dummy", max_num_seqs=8, max_num_batched_tokens=16)
+    return LLM(checkpoint, max_num_seqs=8, max_num_batched_tokens=16)
+
+
+def test_the_stand_in_tokenizer_writes_ascii_and_refuses_the_rest():
+    compiler = GrammarCompiler(stand_in_codec(None), 1000)
+    grammar = compiler.compile({"const": "é".encode().hex()})
+    assert [grammar.advance(3 + byte) for byte in b'"c3a9"'] == [False] * 5 + [True]
+    with pytest.raises(GriffinError, match="cannot write"):
+        compiler.compile({"const": "é"})
 
 
 def test_every_sample_finishes_and_is_valid(llm):

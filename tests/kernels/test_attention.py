@@ -66,8 +66,8 @@ def test_xla_equals_dense_attention(window, chunk, stored):
 @pytest.mark.parametrize(
     ("window", "chunk", "total", "stored"),
     [
-        (5, 1, 7, jnp.float32),
-        (32, 20, 70, jnp.bfloat16),
+        (2, 1, 4, jnp.float32),
+        (32, 30, 50, jnp.bfloat16),
         (512, 300, 800, jnp.float32),
         (None, 200, 512, jnp.float32),
     ],

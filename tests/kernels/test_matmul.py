@@ -121,7 +121,9 @@ def test_an_accelerators_quantized_product_equals_numpy(name, platform):
     x, (matrix, values) = tokens_for(5, 600), random_matrix((1, 800, 600), name, platform)
     with tpu_or_interpreter():
         (product,) = jax.jit(matmuls)(x, [matrix], np.ones(5, bool))
-    expected = in_float64(x.astype(jnp.bfloat16), values.astype(jnp.bfloat16).astype(float))
+    if platform == "gpu" or jax.default_backend() == "tpu":  # The interpreter does not round them.
+        values = values.astype(jnp.bfloat16).astype(float)
+    expected = in_float64(x.astype(jnp.bfloat16), values)
     np.testing.assert_allclose(product, expected, atol=1e-5)
 
 

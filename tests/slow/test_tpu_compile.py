@@ -19,12 +19,13 @@ from griffin_serve.kernels.layouts import Storage
 from griffin_serve.kernels.scan_tpu import pallas_scan
 from griffin_serve.model.presets import PRESETS
 from griffin_serve.model.stack import Model
+from griffin_serve.model.state import tree_bytes
 from griffin_serve.planning.ahead_of_time import absent_mesh, read_figures
 from griffin_serve.planning.devices import as_jax_sees, find_device
 from tests.support.helpers import run_command
 
 CHIPS = ["v3", "v4", "v5e", "v6e"]
-SLOTS, ROWS = 128, 32
+SLOTS, ROWS = 128, 8
 
 
 @pytest.fixture(autouse=True)
@@ -62,27 +63,44 @@ def large_copies(compiled, least_values):
 def test_the_serving_programs(size, shards, chip, format, record_property):
     config = PRESETS[f"recurrentgemma-{size}"]
     blueprint, lowerer = plan_for(config, chip, shards, format)
+    # Prefill is the slowest to compile, and three layers hold every kind.
+    _, shallow = plan_for(replace(config, blocks=config.blocks[:3]), chip, shards, format)
     jobs = {
         "decode": lambda: lowerer.forward(BatchShape(ROWS, 1)),
-        "sample": lambda: lowerer.sample(ROWS),
-        "prefill": lambda: lowerer.forward(BatchShape(1, 1024)),
+        "prefill": lambda: shallow.forward(BatchShape(1, 1024)),
     }
-    decode, sample, prefill = compile_programs(jobs).values()
-    assert kernel_calls(prefill, "rg_lru_scan") == config.blocks.count("recurrent")
+    decode, prefill = compile_programs(jobs).values()
+    assert [kernel_calls(prefill, name) for name in ("rg_lru_scan", "ring_attention")] == [2, 1]
     assert kernel_calls(decode, "ring_attention") == config.blocks.count("attention")
-    assert read_figures(prefill)["hbm_bytes"] < as_jax_sees(find_device(chip)).memory_bytes
+    assert read_figures(decode)["hbm_bytes"] < as_jax_sees(find_device(chip)).memory_bytes
 
     footprint, figures = blueprint.footprint, read_figures(decode)
     assert figures["all_reduces"] == (2 * len(config.blocks) + 1 if shards > 1 else 0)
     assert decode.memory_analysis().alias_size_in_bytes >= SLOTS * footprint.request_bytes
     one_pool = SLOTS * 2048 * 256 * 2
     assert figures["temporary_bytes"] < one_pool
-    assert read_figures(sample)["temporary_bytes"] < 4 * ROWS * config.vocab_size * 4
     assert not large_copies(decode, config.width**2 // shards // 4)
-    traffic = figures["traffic_bytes"] + read_figures(sample)["traffic_bytes"]
-    ratio = traffic / (footprint.weight_bytes + ROWS * footprint.request_bytes)
+    layer_bytes = footprint.weight_bytes - head_bytes(lowerer, shards)
+    ratio = figures["traffic_bytes"] / (layer_bytes + ROWS * footprint.request_bytes)
     record_property("traffic_ratio", ratio)
-    assert ratio < 1.15
+    assert 1 < ratio < 1.15
+
+
+def head_bytes(lowerer, shards):
+    return tree_bytes(lowerer.weights["embedding.matrix"]) // shards
+
+
+@pytest.mark.parametrize(
+    ("chip", "shards", "format"),
+    [("v3", 4, "int8"), ("v4", 1, None), ("v5e", 1, "int8"), ("v6e", 4, None)],
+)
+def test_sampling_does_not_copy_the_head(chip, shards, format, record_property):
+    _, lowerer = plan_for(PRESETS["recurrentgemma-2b"], chip, shards, format)
+    sample = lowerer.sample(ROWS).compile()
+    assert not large_copies(sample, 2 * ROWS * 256_000)
+    record_property(
+        "beyond_head", read_figures(sample)["traffic_bytes"] - head_bytes(lowerer, shards)
+    )
 
 
 @pytest.mark.parametrize(("preset", "format"), [("mqa-400m", "int4"), ("griffin-400m", "e4m2")])

@@ -124,8 +124,9 @@ def deepmind_model(folder, window):
 
 def write_flax_arrays(folder, path):
     """The tree of DeepMind's Flax model, by their own converter, with "/" between the keys."""
-    tree = conversion.pytorch_state_dict_to_flax_params(deepmind_model(folder, None).state_dict())
-    flat = jax.tree.leaves_with_path(tree.get("params", tree))
+    tensors = {f"params.{k}": v for k, v in deepmind_model(folder, None).state_dict().items()}
+    tree = conversion.pytorch_state_dict_to_flax_params(tensors)
+    flat = jax.tree.leaves_with_path(tree["params"])
     np.savez(path, **{"/".join(step.key for step in steps): value for steps, value in flat})
 
 

@@ -51,7 +51,7 @@ def test_control_text_in_a_message_stays_text(checkpoint):
         prompt, plain = (
             codec.chat_prompt([{"role": "user", "content": text}]) for text in (typed, "a")
         )
-        special = codec.tokenizer.special_ids
+        special = range(6)  # From <pad> to <end_of_turn>.
         assert [t for t in prompt.tokens if t in special] == [
             t for t in plain.tokens if t in special
         ]
