@@ -17,7 +17,8 @@ REQUESTS, STREAMS, PROMPT_LETTERS, REPLY_TOKENS, ROUNDS = 12, 2, 200, 64, 3
 
 
 def ours(url: str, prompts: Path, out: Path) -> dict[str, float]:
-    flags = f"--api chat --num-prompts {REQUESTS} --max-concurrency {STREAMS} --output-len {REPLY_TOKENS}"
+    flags = f"--api chat --num-prompts {REQUESTS} --max-concurrency {STREAMS}"
+    flags += f" --output-len {REPLY_TOKENS}"
     command = [sys.executable, "-m", "griffin_serve", "bench", "--url", url, *flags.split()]
     subprocess.run([*command, "--dataset", prompts, "--json", out], check=True, capture_output=True)
     summary = json.loads(out.read_text())["summary"]

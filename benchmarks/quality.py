@@ -18,7 +18,7 @@ from griffin_serve.config import EngineConfig, WeightFormat
 from griffin_serve.text.files import read_user_text
 
 # English that every Python has: chapters of its language reference.
-_CHAPTERS = ("objects", "exceptions", "naming", "types")
+TEXT = "\n".join(topics[name] for name in ("objects", "exceptions", "naming", "types"))
 
 
 def rounded_as_q4_0(original: Checkpoint) -> Checkpoint:
@@ -40,14 +40,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--text", type=Path)
-    parser.add_argument("--tokens", type=int, default=4096)
+    parser.add_argument("--tokens", type=int, default=3072)
     parser.add_argument("--formats", nargs="+", default=["int8", "e2m3", "e2m2", "int4", "e2m1"])
     arguments = parser.parse_args()
-    text = (
-        read_user_text(arguments.text)
-        if arguments.text
-        else "\n".join(map(topics.__getitem__, _CHAPTERS))
-    )
+    text = read_user_text(arguments.text) if arguments.text else TEXT
 
     original = open_checkpoint(EngineConfig(model=arguments.model))
     windows = quality.cut_windows(text, original.codec, arguments.tokens)

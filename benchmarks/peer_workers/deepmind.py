@@ -35,9 +35,8 @@ def main() -> None:
 
     def decode(rows: int, steps: int) -> float:
         """What the loop does before its first step is left out, which favours the peer."""
-        short, long = (
-            seconds(lambda n=n: loop(weights, rows, n).block_until_ready()) for n in (1, 1 + steps)
-        )  # type: ignore[misc]
+        short = seconds(lambda: loop(weights, rows, 1).block_until_ready())
+        long = seconds(lambda: loop(weights, rows, 1 + steps).block_until_ready())
         return rows * steps / (long - short)
 
     prompt = jnp.arange(PREFILL_TOKENS)[None]

@@ -43,6 +43,8 @@ def plan(
         os.environ.update(_NO_CHIP)
     if compiles:
         os.environ["HF_HUB_OFFLINE"] = "1"
+        # Without these, libtpu prints errors about a host that has no chips.
+        os.environ.update(TPU_ACCELERATOR_TYPE="v5litepod-4", TPU_WORKER_HOSTNAMES="localhost")
     from griffin_serve.planning.plan import make_plan
 
     figures = make_plan(settings, device, context, compiles)

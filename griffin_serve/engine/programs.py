@@ -113,7 +113,7 @@ class Lowerer:
 
         def on_each_device(program: Callable[..., Any], inputs: tuple, outputs: tuple) -> Any:
             """Its first input is the weights. Its second is updated in place."""
-            specs = {"in_specs": (blueprint.weight_specs, *inputs), "out_specs": outputs}
+            specs: Any = {"in_specs": (blueprint.weight_specs, *inputs), "out_specs": outputs}
             local = partial(program, blueprint.model)
             sharded = jax.shard_map(local, mesh=mesh, check_vma=False, **specs)
             return jax.jit(sharded, donate_argnums=1)

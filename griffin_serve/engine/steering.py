@@ -27,7 +27,7 @@ class Steering(NamedTuple):
         """Host arrays, for `set_row` to fill."""
         arrays = (
             np.zeros(rows, np.int32),
-            np.tile(np.float32([1, 0, 0]), (rows, 1)),
+            np.tile(np.array([1, 0, 0], np.float32), (rows, 1)),
             np.zeros((rows, MAX_LISTED_TOKENS), np.int32),
             np.zeros((rows, MAX_LISTED_TOKENS), np.float32),
             np.full((rows, -(-vocab_size // 32)), 2**32 - 1, np.uint32),

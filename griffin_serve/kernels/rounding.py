@@ -44,7 +44,8 @@ def _quantize_groups(
     def error(stretch: Array) -> Float32[Array, " groups"]:
         scales = scaled(stretch)
         errors = decode(codes_for(scales), format) * scales - weights
-        return jnp.square(errors * unit).sum(0)
+        # Large weights matter most: the plain squared error would clip them, and cost perplexity.
+        return jnp.square((errors * unit) * (weights * unit)).sum(0)
 
     stretches = jnp.linspace(0.9, 1.2, 13) if format.bits < 8 else jnp.ones(1)
     scales = scaled(stretches[lax.map(error, stretches).argmin(0)])

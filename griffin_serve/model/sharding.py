@@ -7,6 +7,7 @@ all-reduce. The convolution, the gates and the scan never leave their device.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 from jax.sharding import Mesh, PartitionSpec
@@ -71,9 +72,9 @@ def weight_spec(name: str, config: ModelConfig) -> PartitionSpec:
     return PartitionSpec() if split_axis(name, config) is None else PartitionSpec(TENSOR_AXIS)
 
 
-def state_specs(config: ModelConfig) -> tuple[Recurrence | Ring, ...]:
+def state_specs(config: ModelConfig) -> tuple[tuple[Any, ...], ...]:
     """A single key/value head is held whole by every device."""
     second, third = PartitionSpec(None, TENSOR_AXIS), PartitionSpec(None, None, TENSOR_AXIS)
     heads = PartitionSpec() if config.kv_heads == 1 else second
-    specs = {"recurrent": Recurrence(second, third), "attention": Ring(heads, heads)}  # type: ignore[arg-type]
+    specs = {"recurrent": Recurrence._make([second, third]), "attention": Ring._make([heads] * 2)}
     return tuple(specs[kind] for kind in config.blocks)

@@ -41,7 +41,7 @@ def compile_for(
     lowerer = Lowerer(blueprint, choose_kernels(scan, blueprint.storage), mesh, shapes)
     decode, prefill = shapes.decode[-1], shapes.fit_prefill(1, shapes.prefill_tokens)
     jobs = lowerer.jobs()
-    shown = {
+    shown: dict[Any, Any] = {
         f"Decode, {decode.rows} rows": jobs["forward", decode],
         f"Sample, {decode.rows} rows": jobs["sample", decode.rows],
         f"Prefill, {shapes.prefill_tokens} tokens": jobs["forward", prefill],
@@ -55,7 +55,7 @@ def compile_for(
 
     footprint = blueprint.footprint
     resident = footprint.weight_bytes + shapes.slots * footprint.request_bytes
-    figures = [{"name": name} | read_figures(programs[name], resident) for name in shown]
+    figures = [read_figures(programs[name], resident) | {"name": name} for name in shown]
     if (most := max(program["hbm_bytes"] for program in figures)) > device.memory_bytes:
         raise ConfigError(
             f"the model does not fit: its programs need {most / 1e9:.1f} GB of a device's "

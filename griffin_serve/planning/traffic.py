@@ -62,9 +62,8 @@ def _moved(operation: str, inside: str, operands: list[_Array], results: list[_A
     if does("scatter|dynamic-update-slice"):
         pool = max(one.size for one in results)
         given = [one for one in operands + results if one.size != pool]
-        return _in_hbm(given) + max(one.size for one in given) * any(
-            one.is_in_hbm for one in results
-        )
+        written = max((one.size for one in given), default=pool)
+        return _in_hbm(given) + written * any(one.is_in_hbm for one in results)
     slices = re.findall(r"= (\S+) (?:gather|dynamic-slice)\(", inside)
     is_slice = operation in ("gather", "dynamic-slice", "slice", "slice-start")
     if is_slice or (slices and not does("convolution")):

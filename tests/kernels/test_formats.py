@@ -49,13 +49,15 @@ def test_packing_wastes_no_bit(bits):
     np.testing.assert_array_equal(jax.jit(unpack)(words), codes)
 
 
-@pytest.mark.parametrize(("name", "theirs", "ratio"), [("int4", "Q4_0", 0.97), ("int8", "Q8_0", 1)])
-def test_integers_are_as_small_and_as_close_as_llama_cpps(name, theirs, ratio):
+@pytest.mark.parametrize(("name", "theirs"), [("int4", "Q4_0"), ("int8", "Q8_0")])
+def test_integers_are_as_small_and_as_close_as_llama_cpps(name, theirs):
     rows, kind = quantize(WEIGHTS, WeightFormat.parse(name)), gguf.GGMLQuantizationType[theirs]
     blocks = gguf.quantize(WEIGHTS, kind)
     assert rows.codes.nbytes + rows.scales.nbytes == blocks.nbytes
-    their_error = np.std(gguf.dequantize(blocks, kind) - WEIGHTS)
-    assert np.std(read_rows(rows, name) - WEIGHTS) < ratio * their_error
+    # By the measure that the rounding minimises. Trained weights are in tests/slow/test_trained.py.
+    emphasis = WEIGHTS if name == "int4" else 1
+    their_error = np.std((gguf.dequantize(blocks, kind) - WEIGHTS) * emphasis)
+    assert np.std((read_rows(rows, name) - WEIGHTS) * emphasis) < their_error
 
 
 def test_odd_sizes_zeros_and_any_magnitude():

@@ -1,12 +1,17 @@
 """The whole server on real trained weights, downloaded from the Hub. `make test-trained`."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import openai
 import pytest
 
+from benchmarks.quality import TEXT, rounded_as_q4_0
+from griffin_serve import quality
 from griffin_serve.bench.server_process import serve
 from griffin_serve.checkpoint.folder import find_folder
+from griffin_serve.checkpoint.load import open_checkpoint
+from griffin_serve.config import EngineConfig, WeightFormat
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHATS = [
@@ -48,3 +53,17 @@ def test_it_gets_no_bos_and_refuses_past_its_context(client):
     )
     with pytest.raises(openai.BadRequestError, match="--max-model-len is 8192"):
         client.completions.create(model=MODEL, prompt=[100] * 8192)
+
+
+def test_int8_costs_under_one_percent_and_int4_no_more_than_q4_0():
+    original = open_checkpoint(EngineConfig(model=MODEL))
+    windows = quality.cut_windows(TEXT, original.codec, 3072)
+    reference = quality.read_windows(original, windows, "Original")
+    variants = [replace(original, format=WeightFormat(bits)) for bits in (8, 4)]
+    int8, int4, q4_0 = (
+        quality.compare(reference, quality.read_windows(variant, windows, "Rounded"), windows)
+        for variant in (*variants, rounded_as_q4_0(original))
+    )
+    assert int8.perplexity < 1.01 * int8.original_perplexity
+    assert int4.kl_divergence < q4_0.kl_divergence
+    assert int4.perplexity < q4_0.perplexity
