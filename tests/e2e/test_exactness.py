@@ -85,7 +85,7 @@ def check(client, setup, oracle, model, record_property):
             # Two tokens can share a name, so only the best is sure to be listed.
             best = [max(top.values()) for top in ours["top_logprobs"][1:]]
             error = max(np.abs(chosen).max(), np.abs(best - np.array(reference["top"])[:, 0]).max())
-            record_property("largest_error", error)
+            record_property("largest_error", float(error))
             assert error <= setup.tolerance
 
     return compare
