@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Bool, Float32, Int, UInt16
+from jaxtyping import Bool, Float32, Int, UInt16, UInt32
 
 from griffin_serve.config import round_up
 from griffin_serve.kernels import native
@@ -41,9 +41,8 @@ def jax_matmul(x: Tokens, weight: Paneled, live: Bool[Array, " tokens"]) -> Toke
         x = round_activations(x)
 
     def multiply(first: Array) -> Float32[Array, "tokens blocks span*32"]:
-        rows = _widen(weight, first + jnp.arange(span)[:, None], jnp.arange(PANEL))
-        rows = rows.reshape(blocks, span * PANEL, -1)
-        return jnp.einsum("tbi,boi->tbo", x.reshape(len(x), blocks, -1), rows)
+        columns = _widen_span(weight, first, span).swapaxes(1, 2).reshape(blocks, -1, span * PANEL)
+        return jnp.einsum("tbi,bio->tbo", x.reshape(len(x), blocks, -1), columns)
 
     spans = lax.map(multiply, jnp.arange(0, panels, span))
     product = jnp.moveaxis(spans, 0, 2).reshape(len(x), blocks, -1)[:, :, : weight.out]
@@ -59,18 +58,28 @@ def round_activations(x: Tokens) -> Tokens:
 
 
 def panel_rows(weight: Paneled, rows: Int[Array, " tokens"]) -> Float32[Array, "tokens in"]:
-    return _widen(weight, rows // PANEL, rows % PANEL)[0]
-
-
-def _widen(
-    weight: Paneled, panels: Int[Array, "*rows"], lanes: Int[Array, "*rows"]
-) -> Float32[Array, "blocks *rows in"]:
+    panels, lanes = rows // PANEL, rows % PANEL
     if isinstance(weight, Panels):
-        return jnp.moveaxis(_as_float32(weight.bits[:, panels, :, lanes]), -2, 0)
-    words = jnp.moveaxis(weight.codes[panels, :, :, lanes].view(jnp.int32), -1, 0)
-    values = dequantize(words, _as_float32(weight.scales[panels, :, lanes]), weight.format)
-    rows = jnp.moveaxis(values, 0, -1)
-    return rows.reshape(1, *rows.shape[:-2], -1)[..., : weight.inputs]
+        return _as_float32(weight.bits[0, panels, :, lanes])
+    codes, scales = weight.codes[panels, :, :, lanes], weight.scales[panels, :, lanes]
+    return _dequantize(weight, codes, scales)
+
+
+def _widen_span(weight: Paneled, first: Array, span: int) -> Float32[Array, "blocks span in 32"]:
+    if isinstance(weight, Panels):
+        return _as_float32(lax.dynamic_slice_in_dim(weight.bits, first, span, axis=1))
+    parts = (lax.dynamic_slice_in_dim(part, first, span) for part in (weight.codes, weight.scales))
+    return _dequantize(weight, *parts)[None]
+
+
+def _dequantize(
+    weight: QuantizedPanels,
+    codes: UInt32[Array, "n groups bits *lanes"],
+    scales: UInt16[Array, "n groups *lanes"],
+) -> Float32[Array, "n in *lanes"]:
+    words = jnp.moveaxis(codes.view(jnp.int32), 2, 0)
+    values = jnp.moveaxis(dequantize(words, _as_float32(scales), weight.format), 0, 2)
+    return values.reshape(len(codes), -1, *codes.shape[3:])[:, : weight.inputs]
 
 
 def _as_float32(bits: UInt16[Array, "..."]) -> Float32[Array, "..."]:
