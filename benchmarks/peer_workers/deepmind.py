@@ -12,7 +12,7 @@ from benchmarks.peer_workers.protocol import PREFILL_TOKENS, STREAMS, answer, se
 
 
 def main() -> None:
-    config = reference.GriffinConfig.from_preset(256_000, reference.Preset.RECURRENT_GEMMA_2B_V1)
+    config = reference.GriffinConfig.from_preset(reference.Preset.RECURRENT_GEMMA_2B_V1, 256_000)
     model = reference.Griffin(config, dtype=jnp.bfloat16, param_dtype=jnp.bfloat16)
     one = jnp.zeros((1, 1), int)
     noise = (np.random.default_rng(0).standard_normal(1 << 20) / 50).astype(jnp.bfloat16)
