@@ -38,7 +38,7 @@ def jax_matmul(x: Tokens, weight: Paneled, live: Bool[Array, " tokens"]) -> Toke
     blocks, panels = _blocks(weight), -(-weight.out // PANEL)
     span = math.gcd(panels, 8)
     if isinstance(weight, QuantizedPanels) and weight.format.exponent_bits is None:
-        x = round_activations(x)
+        x = round_activations(x, weight.format.bits)
 
     def multiply(first: Array) -> Float32[Array, "tokens blocks span*32"]:
         columns = _widen_span(weight, first, span).swapaxes(1, 2).reshape(blocks, -1, span * PANEL)
@@ -49,10 +49,13 @@ def jax_matmul(x: Tokens, weight: Paneled, live: Bool[Array, " tokens"]) -> Toke
     return jnp.where(live[:, None], product.reshape(len(x), -1), 0.0)
 
 
-def round_activations(x: Tokens) -> Tokens:
-    """To int8 with a scale for each group, so that an outlier costs only its own group."""
+def round_activations(x: Tokens, weight_bits: int) -> Tokens:
+    """To int8 with a scale for each group. `RoundGroups` in cpu/loops/integer.h says why so."""
     groups = jnp.pad(x, ((0, 0), (0, -x.shape[1] % GROUP))).reshape(len(x), -1, GROUP)
     largest = jnp.abs(groups).max(-1, keepdims=True)
+    if weight_bits == 8:
+        pairs = groups[..., ::2] + groups[..., 1::2]
+        largest = jnp.maximum(largest, jnp.abs(pairs).max(-1, keepdims=True))
     rounded = jnp.round(groups * jnp.where(largest > 1e-30, 127 / largest, 0)) * (largest / 127)
     return rounded.reshape(len(x), -1)[:, : x.shape[1]]
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from griffin_serve.kernels.matmul import matmuls, take_rows
 from tests.support.kernel_versions import VERSIONS, on_version
-from tests.support.matrices import EXMY, random_matrix
+from tests.support.matrices import EXMY, code_values, random_matrix
 from tests.support.tpu_or_interpreter import tpu_or_interpreter
 
 each_version = pytest.mark.parametrize("version", VERSIONS)
@@ -24,8 +24,8 @@ def in_float64(x, values):
 
 def on_the_int8_grid(x):
     """Tokens that rounding leaves alone, so that no tie can fall two ways."""
-    steps = np.round(np.clip(x * 40, -127, 127))
-    steps[:, ::32] = 127
+    steps = np.round(np.clip(x * 40, -63, 63))
+    steps[:, ::32], steps[:, 1::32] = 127, -abs(steps[:, 1::32])  # No pair's sum is larger.
     group_scales = 2.0 ** -(6 + np.arange(x.shape[1]) // 32 % 3)
     return (steps * group_scales).astype(np.float32)
 
@@ -97,6 +97,19 @@ def test_an_outlier_costs_only_its_group_and_a_nan_only_its_token(version):
     x[0, :32], x[0, 5], x[1, 7] = 0, 1000, np.nan
     (product,) = on_version(version, matmuls)(x, [matrix], np.ones(3, bool))
     np.testing.assert_allclose(product, in_float64(x, values), atol=0.02)
+
+
+@pytest.mark.native
+@pytest.mark.parametrize("name", ["int8", "int4"])
+def test_the_largest_products_do_not_overflow(name):
+    matrix, values = random_matrix((1, 32, 64), name)
+    matrix.codes[:], matrix.scales[:] = 0xFFFFFFFF, np.array(1, jnp.bfloat16).view("u2")
+    pairs = [(1, 1), (-1, -1), (1, -1), (1, 0), (1, 0.01), (63.5, 63.5), (-100.5, -26.5)]
+    x = np.tile(np.float32(pairs), 32)
+    expected = in_float64(x, np.full_like(values, code_values(name).max()))
+    for version in [None, *VERSIONS]:
+        (product,) = on_version(version, matmuls)(x, [matrix], np.ones(len(x), bool))
+        np.testing.assert_allclose(product, expected, rtol=0.01, atol=1e-3, err_msg=str(version))
 
 
 def test_shapes_that_disagree_are_refused():

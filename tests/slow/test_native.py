@@ -1,4 +1,4 @@
-"""The kernels' own tests, on Arm under qemu and here under AddressSanitizer. `make test-native`."""
+"""The kernels' own tests: on Arm, under AddressSanitizer and at 16 lanes. `make test-native`."""
 
 import os
 import subprocess
@@ -10,16 +10,19 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 KERNELS = ROOT / "griffin_serve" / "kernels" / "cpu"
-SOURCES = [path for path in KERNELS.rglob("*.cc") if path.name != "xla_handler.cc"]
+SUPPORT = ROOT / "tests" / "support"
+SOURCES = [KERNELS / "matmul.cc", KERNELS / "attention.cc", SUPPORT / "kernel_driver.cc"]
+TARGETS = list((KERNELS / "targets").glob("*.cc"))
 BUILDS = {
-    "arm": (["aarch64-linux-gnu-g++", "-O3", "-static"], "qemu-aarch64", "neon-dotprod"),
-    "sanitised": (["g++", "-O1", "-fsanitize=address"], "", "baseline"),
+    "arm": (["aarch64-linux-gnu-g++", "-O3", "-static"], TARGETS, "qemu-aarch64", "neon-dotprod"),
+    "sanitised": (["g++", "-O1", "-fsanitize=address"], TARGETS, "", "baseline"),
+    "wide": (["g++", "-O0"], [SUPPORT / "sixteen_lanes.cc"], "", "sixteen-lanes"),
 }
 
 
 @pytest.mark.parametrize("build", BUILDS)
 def test_the_kernels_pass_their_tests(build, tmp_path):
-    compiler, emulator, version = BUILDS[build]
+    compiler, targets, emulator, version = BUILDS[build]
     compiler = [*compiler, "-std=c++17", "-ffp-contract=fast", "-pthread", f"-I{KERNELS}"]
 
     def compile_one(source):
@@ -28,7 +31,7 @@ def test_the_kernels_pass_their_tests(build, tmp_path):
         return target
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(compile_one, [*SOURCES, ROOT / "tests/support/kernel_driver.cc"]))
+        objects = list(pool.map(compile_one, [*targets, *SOURCES]))
     subprocess.run([*compiler, *objects, "-o", tmp_path / "driver"], check=True)
 
     command = [sys.executable, "-m", "pytest", "-v", "-m", "native", "tests/kernels"]

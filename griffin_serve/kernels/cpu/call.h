@@ -74,8 +74,9 @@ struct Threads {
 
   // Calls `task(i)` for each i below `tasks`, and waits. `work` is a rough count of multiply-adds.
   //
-  // The caller works too, and waits only for tasks that another thread has begun. So a busy pool
-  // cannot deadlock it, and a helper that starts late finds nothing and never touches `task`.
+  // Each thread walks a share of its own in order, so a task can prefetch for the next. Then it
+  // helps with the other shares. The caller works too, and waits only for tasks that have begun. So
+  // a busy pool cannot deadlock it, and a late helper finds nothing and never touches `task`.
   template <typename Task>
   void For(int64_t tasks, int64_t work, const Task& task) const {
     constexpr int64_t kWorkToWakeAThread = 1 << 20;
@@ -84,16 +85,26 @@ struct Threads {
       for (int64_t i = 0; i < tasks; ++i) task(i);
       return;
     }
-    struct Progress {
-      std::atomic<int64_t> begun{0}, done{0};
+    struct alignas(64) Share {
+      std::atomic<int64_t> next, done;
+      int64_t end;
     };
-    const auto progress = std::make_shared<Progress>();
-    const auto help = [progress, tasks, &task] {
-      for (int64_t i; (i = progress->begun++) < tasks; ++progress->done) task(i);
+    const auto shares = std::make_shared<std::vector<Share>>(threads);
+    for (int64_t s = 0; s < threads; ++s) {
+      Share& share = (*shares)[s];
+      share.next = share.done = s * tasks / threads, share.end = (s + 1) * tasks / threads;
+    }
+    const auto help = [shares, threads, &task](int64_t own) {
+      for (int64_t s = own; s < own + threads; ++s) {
+        Share& share = (*shares)[s % threads];
+        for (int64_t i; (i = share.next++) < share.end; ++share.done) task(i);
+      }
     };
-    for (int64_t helper = 1; helper < threads; ++helper) schedule(help);
-    help();
-    while (progress->done < tasks) std::this_thread::yield();
+    for (int64_t helper = 1; helper < threads; ++helper) schedule([=] { help(helper); });
+    help(0);
+    for (const Share& share : *shares) {
+      while (share.done < share.end) std::this_thread::yield();
+    }
   }
 };
 

@@ -9,6 +9,7 @@ namespace {
 constexpr int64_t kTaskOutputs = 4 * kPanel;
 // A task's tokens all reuse its weights from the cache. More would push the activations out.
 constexpr int64_t kTaskTiles = 11;
+constexpr int64_t kUnpackedInputs = 128;  // A panel of these takes half of a 32 KB cache.
 
 struct Format {
   int bits, exponent_bits;
@@ -19,19 +20,25 @@ struct Format {
 
 // One diagonal block of one matrix.
 struct Block {
-  const void* codes;
+  const char* weights;
   const uint16_t* scales;
-  int64_t first_input, inputs, first_output, outputs;
+  int64_t first_input, inputs, first_output, outputs;  // Quantised inputs are whole groups.
   Array<float, 2> y;
+  std::vector<float*> live_rows = {};  // Of y.
 };
 
 // The live rows, cut into tiles as equal as possible: 13 run as 6 and 7, not as 12 and a slow 1.
 struct Tokens {
-  std::vector<int64_t> rows;
-  int64_t tiles;
+  std::vector<int64_t> rows, firsts;
+  Array<float, 2> packed;
 
-  int64_t First(int64_t tile) const { return tile * rows.size() / tiles; }
-  int Count(int64_t tile) const { return First(tile + 1) - First(tile); }
+  void Cut(int most) {
+    const int64_t tiles = CeilDiv(rows.size(), most);
+    for (int64_t tile = 0; tile <= tiles; ++tile) firsts.push_back(tile * rows.size() / tiles);
+  }
+  int64_t Tiles() const { return firsts.size() - 1; }
+  int Count(int64_t tile) const { return firsts[tile + 1] - firsts[tile]; }
+  float* Packed(int64_t tile) const { return packed.At(firsts[tile]); }
 };
 
 void ReadMatrix(Call& call, Format format, const Array<const float, 2>& x,
@@ -46,20 +53,23 @@ void ReadMatrix(Call& call, Format format, const Array<const float, 2>& x,
     const int64_t outputs = y.shape[1] / count;
     Require(panels == CeilDiv(outputs, kPanel));
     for (int64_t b = 0; b < count; ++b) {
-      blocks.push_back({bits.At(b), nullptr, b * inputs, inputs, b * outputs, outputs, y});
+      const auto* const weights = reinterpret_cast<const char*>(bits.At(b));
+      blocks.push_back({weights, nullptr, b * inputs, inputs, b * outputs, outputs, y});
     }
     return;
   }
   const int64_t panels = CeilDiv(y.shape[1], kPanel), groups = CeilDiv(width, kGroup);
   const auto codes = call.inputs.Next<const uint32_t, 4>({panels, groups, format.bits, kPanel});
   const auto scales = call.inputs.Next<const uint16_t, 3>({panels, groups, kPanel});
-  blocks.push_back({codes.data, scales.data, 0, width, 0, y.shape[1], y});
+  const auto* const weights = reinterpret_cast<const char*>(codes.data);
+  blocks.push_back({weights, scales.data, 0, groups * kGroup, 0, y.shape[1], y});
 }
 
 // Interleaves a tile's tokens, so that the inner loop reads one stream.
 void PackTile(const Call& call, Format format, const Array<const float, 2>& x, const Tokens& tokens,
-              int64_t tile, float* to) {
-  const int64_t* const rows = &tokens.rows[tokens.First(tile)];
+              int64_t tile) {
+  const int64_t* const rows = &tokens.rows[tokens.firsts[tile]];
+  float* to = tokens.Packed(tile);
   const int64_t width = x.shape[1];
   const int count = tokens.Count(tile);
   if (format.IsInteger()) {
@@ -77,23 +87,72 @@ void PackTile(const Call& call, Format format, const Array<const float, 2>& x, c
   std::fill_n(to, (CeilDiv(width, kGroup) * kGroup - width) * count, 0.0f);
 }
 
-void MultiplyTile(const InstructionSet& loops, Format format, const Block& block, const float* x,
-                  const int64_t* rows, int count, int64_t output, int64_t end) {
-  float* y_rows[kMostTokens];
-  for (int t = 0; t < count; ++t) y_rows[t] = block.y.At(rows[t]);
-  const Outputs y = {y_rows, block.first_output + output, end - output};
-  if (format.IsBfloat16()) {
-    const Run run = {static_cast<const uint16_t*>(block.codes) + output * block.inputs,
-                     block.inputs};
-    return loops.multiply_bfloat16(
-        {x + block.first_input * count, count, &run, 1, kPanel, block.inputs * kPanel, y});
+// Some tiles of tokens times one block. The tiles take each piece of the weights in turn, while it
+// is in the cache, and each prefetches a share of the piece after it.
+struct Task {
+  const InstructionSet& loops;
+  Format format;
+  const Block& block;
+  const Tokens& tokens;
+  int64_t first_tile, tiles;
+
+  void Multiply(int64_t begin, int64_t end) const {
+    const bool is_exmy = !format.IsBfloat16() && !format.IsInteger();
+    // A lone tile gets all the panels at once, so that it can read several side by side.
+    const int64_t step = tiles == 1 && !is_exmy ? kTaskOutputs : kPanel;
+    for (int64_t output = begin; output < end; output += step) {
+      const int64_t outputs = std::min(step, end - output);
+      is_exmy ? UnpackAndMultiply(output, outputs) : MultiplyInPlace(output, outputs);
+    }
   }
-  const int64_t groups = CeilDiv(block.inputs, kGroup);
-  const auto* codes = static_cast<const uint32_t*>(block.codes) + output * groups * format.bits;
-  (format.IsInteger() ? loops.multiply_integers
-                      : loops.multiply_exmy)({x, count, groups, format.bits, format.exponent_bits,
-                                              codes, block.scales + output * groups, y});
-}
+
+ private:
+  void MultiplyInPlace(int64_t output, int64_t outputs) const {
+    const Span soon = {Weights(output + kPanel, 0), Bytes(block.inputs * outputs)};
+    for (int64_t tile = first_tile; tile < first_tile + tiles; ++tile) {
+      const int count = tokens.Count(tile);
+      const Outputs y = {Rows(tile), block.first_output + output, outputs};
+      if (format.IsInteger()) {
+        const auto* const x = reinterpret_cast<const RoundedGroup*>(tokens.Packed(tile));
+        loops.multiply_integers({x, count, Codes(output, 0, block.inputs), y, Share(soon, tile)});
+      } else {
+        const Run run = {reinterpret_cast<const uint16_t*>(Weights(output, 0)), block.inputs};
+        loops.multiply_bfloat16({tokens.Packed(tile) + block.first_input * count, count, &run, 1,
+                                 kPanel, block.inputs * kPanel, y, Share(soon, tile)});
+      }
+    }
+  }
+
+  void UnpackAndMultiply(int64_t output, int64_t outputs) const {
+    alignas(64) float weights[kUnpackedInputs * kPanel];
+    for (int64_t input = 0; input < block.inputs; input += kUnpackedInputs) {
+      const int64_t inputs = std::min(kUnpackedInputs, block.inputs - input);
+      loops.unpack_exmy(Codes(output, input, inputs), weights);
+      const Span soon = {Weights(output, input + inputs), Bytes(kUnpackedInputs * kPanel)};
+      for (int64_t tile = first_tile; tile < first_tile + tiles; ++tile) {
+        const int count = tokens.Count(tile);
+        const Outputs y = {Rows(tile), output, outputs, /*adds=*/input > 0};
+        loops.multiply_unpacked(
+            {tokens.Packed(tile) + input * count, count, weights, inputs, y, Share(soon, tile)});
+      }
+    }
+  }
+
+  int64_t Bytes(int64_t weights) const { return weights * format.bits / 8; }
+  const char* Weights(int64_t output, int64_t input) const {
+    return block.weights + Bytes(output * block.inputs + input * kPanel);
+  }
+  Packed Codes(int64_t output, int64_t input, int64_t inputs) const {
+    return {reinterpret_cast<const uint32_t*>(Weights(output, input)),
+            block.scales + (output * block.inputs + input * kPanel) / kGroup, inputs / kGroup,
+            format.bits, format.exponent_bits};
+  }
+  float* const* Rows(int64_t tile) const { return &block.live_rows[tokens.firsts[tile]]; }
+  Span Share(const Span& all, int64_t tile) const {
+    const int64_t bytes = CeilDiv(all.bytes, tiles);
+    return {static_cast<const char*>(all.start) + (tile - first_tile) * bytes, bytes};
+  }
+};
 
 }  // namespace
 
@@ -104,26 +163,28 @@ void Matmul(Call& call) {
   const auto x = call.inputs.Next<const float, 2>();
   const auto [rows, width] = x.shape;
   const auto live = call.inputs.Next<const bool, 1>({rows});
-  const auto packed = call.outputs.Next<float, 2>({rows, CeilDiv(width, kGroup) * kGroup});
+  Tokens tokens;
+  tokens.packed = call.outputs.Next<float, 2>({rows, CeilDiv(width, kGroup) * kGroup});
   std::vector<Block> blocks;
   for (int64_t matrix = 0; matrix < matrices; ++matrix) ReadMatrix(call, format, x, blocks);
 
-  Tokens tokens;
   for (int64_t row = 0; row < rows; ++row) {
-    if (live.data[row]) {
-      tokens.rows.push_back(row);
-      continue;
+    if (live.data[row]) tokens.rows.push_back(row);
+    for (Block& block : blocks) {
+      if (live.data[row]) {
+        block.live_rows.push_back(block.y.At(row));
+      } else {
+        std::fill_n(block.y.At(row, block.first_output), block.outputs, 0.0f);
+      }
     }
-    for (const Block& b : blocks) std::fill_n(b.y.At(row, b.first_output), b.outputs, 0.0f);
   }
-  const InstructionSet& loops = *call.loops;
   const int64_t count = tokens.rows.size();
-  tokens.tiles = CeilDiv(count, format.IsInteger()    ? loops.integer_tokens
-                                : format.IsBfloat16() ? loops.float_tokens
-                                                      : loops.exmy_tokens);
-  call.threads.For(tokens.tiles, count * width * kCopyWork, [&](int64_t tile) {
-    PackTile(call, format, x, tokens, tile, packed.At(tokens.First(tile)));
-  });
+  if (count == 0) return;
+  const InstructionSet& loops = *call.loops;
+  tokens.Cut(format.IsInteger() ? loops.integer_tokens : loops.float_tokens);
+  const int64_t tiles = tokens.Tiles();
+  call.threads.For(tiles, count * width * kCopyWork,
+                   [&](int64_t tile) { PackTile(call, format, x, tokens, tile); });
 
   std::vector<std::pair<const Block*, int64_t>> spans;
   int64_t work = 0;
@@ -131,20 +192,12 @@ void Matmul(Call& call) {
     for (int64_t at = 0; at < block.outputs; at += kTaskOutputs) spans.emplace_back(&block, at);
     work += (count + kReadWork) * block.inputs * block.outputs;
   }
-  const int64_t batches = CeilDiv(tokens.tiles, kTaskTiles);
-  // Several tiles take one panel in turn, while it is in the cache.
-  const int64_t step = tokens.tiles > 1 ? kPanel : kTaskOutputs;
-  call.threads.For(batches * spans.size(), work, [&](int64_t task) {
-    const auto [block, begin] = spans[task % spans.size()];
-    const int64_t batch = task / spans.size(), end = std::min(block->outputs, begin + kTaskOutputs);
-    for (int64_t output = begin; output < end; output += step) {
-      const int64_t last_tile = (batch + 1) * tokens.tiles / batches;
-      for (int64_t tile = batch * tokens.tiles / batches; tile < last_tile; ++tile) {
-        const int64_t first = tokens.First(tile);
-        MultiplyTile(loops, format, *block, packed.At(first), &tokens.rows[first],
-                     tokens.Count(tile), output, std::min(end, output + step));
-      }
-    }
+  const int64_t batches = CeilDiv(tiles, kTaskTiles);
+  call.threads.For(batches * spans.size(), work, [&](int64_t index) {
+    const auto [block, begin] = spans[index % spans.size()];
+    const int64_t batch = index / spans.size(), first = batch * tiles / batches;
+    const Task task = {loops, format, *block, tokens, first, (batch + 1) * tiles / batches - first};
+    task.Multiply(begin, std::min(block->outputs, begin + kTaskOutputs));
   });
 }
 

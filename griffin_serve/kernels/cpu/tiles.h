@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 namespace griffin {
@@ -20,6 +21,13 @@ struct Outputs {
   float* const* rows;  // One for each token,
   int64_t first;       // filled from this column on,
   int64_t count;       // without the last panel's padding.
+  bool adds = false;   // To what is there.
+};
+
+// Memory that is wanted next. A loop prefetches it evenly, so that reading overlaps arithmetic.
+struct Span {
+  const void* start;
+  int64_t bytes;
 };
 
 // Consecutive inputs of a bfloat16 matrix.
@@ -36,26 +44,41 @@ struct FloatTile {
   int run_count;
   int64_t input_stride, panel_stride;
   Outputs y;
-  const uint16_t* next = nullptr;  // As many weights again, which will be wanted after these.
+  Span soon;
 };
 
 // One token's group of inputs, rounded to int8.
 struct RoundedGroup {
   int32_t quads[kGroup / 4];
-  int32_t flips[kGroup / 4];  // Only for AVX2's 8-bit product.
   float scale;
   int32_t correction;  // Takes the codes' offset out of a dot product.
 };
 
-// A few tokens times a few neighbouring panels of a quantised matrix. formats.py has the layout.
-struct PackedTile {
-  const void* x;  // RoundedGroup[groups][tokens] for integers, else float[inputs][tokens].
-  int tokens;
-  int64_t groups;
-  int bits, exponent_bits;
+// Neighbouring panels of a quantised matrix, or a part of one. formats.py has the layout.
+struct Packed {
   const uint32_t* codes;   // [panels][groups][bits][kPanel]
   const uint16_t* scales;  // [panels][groups][kPanel]
+  int64_t groups;
+  int bits, exponent_bits;
+};
+
+// A few rounded tokens times a few neighbouring panels of integers.
+struct IntegerTile {
+  const RoundedGroup* x;  // [groups][tokens]
+  int tokens;
+  Packed weights;
   Outputs y;
+  Span soon;
+};
+
+// A few float32 tokens times a part of one panel, which has been unpacked into the cache.
+struct UnpackedTile {
+  const float* x;  // [inputs][tokens]
+  int tokens;
+  const float* weights;  // [inputs][kPanel]
+  int64_t inputs;
+  Outputs y;
+  Span soon;
 };
 
 // A few queries, and the keys and values of at most kKeyBlock consecutive positions.
@@ -72,10 +95,11 @@ struct AttentionTile {
 
 struct InstructionSet {
   const char* name;
-  int float_tokens, exmy_tokens, integer_tokens;  // The most in a tile.
+  int float_tokens, integer_tokens;  // The most in a tile.
   void (*multiply_bfloat16)(const FloatTile&);
-  void (*multiply_exmy)(const PackedTile&);
-  void (*multiply_integers)(const PackedTile&);
+  void (*multiply_integers)(const IntegerTile&);
+  void (*multiply_unpacked)(const UnpackedTile&);
+  void (*unpack_exmy)(const Packed&, float* to);
   // Writes one token's groups, `stride` apart, for weights of this many bits.
   void (*round_token)(const float* x, int64_t inputs, int bits, RoundedGroup* to, int stride);
   void (*attend)(const AttentionTile&);
@@ -84,6 +108,6 @@ struct InstructionSet {
 // What this processor can run, best first.
 const std::vector<InstructionSet>& InstructionSets();
 
-inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace griffin

@@ -2,9 +2,9 @@
 // panels, so that scoring them is an ordinary matrix product with no sums across lanes.
 
 template <int kTokens>
-using KeyLoop = Bfloat16Product<kTokens, 0, true>;
+using KeyLoop = Bfloat16Product<kTokens, 0, false>;
 template <int kTokens>
-using ValueLoop = Bfloat16Product<kTokens, kKeyBlock, true>;
+using ValueLoop = Bfloat16Product<kTokens, kKeyBlock, false>;
 
 // e to the power x, for x <= 0, within 2 units in the last place. It is 2^n e^r with |r| < 0.35.
 GRIFFIN_INLINE Floats Exp(Floats x) {
@@ -51,9 +51,9 @@ void Attend(const AttentionTile& tile) {
   for (const Run* run = tile.keys; run < tile.keys + tile.run_count; ++run) {
     const Run panels = {run->weights, tile.head_dim};
     const Outputs to = {score_rows, positions, CeilDiv(run->inputs, kPanel) * kPanel};
+    const Span values = {tile.values[run - tile.keys].weights, 2 * to.count * tile.head_dim};
     OverStrips<KeyLoop, kFloatTokens>(FloatTile{tile.queries, tile.count, &panels, 1, kPanel,
-                                                tile.head_dim * kPanel, to,
-                                                tile.values[run - tile.keys].weights});
+                                                tile.head_dim * kPanel, to, values});
     positions += run->inputs;
   }
   for (int q = 0; q < tile.count; ++q) {
@@ -62,6 +62,7 @@ void Attend(const AttentionTile& tile) {
             summary[1]);
   }
   const Outputs to = {partial_rows, 0, tile.head_dim};
+  const Span next_keys = {tile.next_keys, 2 * tile.values->inputs * tile.head_dim};
   OverStrips<ValueLoop, kFloatTokens>(FloatTile{scores[0], tile.count, tile.values, tile.run_count,
-                                                tile.head_dim, kPanel, to, tile.next_keys});
+                                                tile.head_dim, kPanel, to, next_keys});
 }

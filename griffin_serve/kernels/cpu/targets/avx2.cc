@@ -7,7 +7,7 @@ GRIFFIN_BEGIN_TARGET("avx2,fma")
 namespace griffin {
 namespace {
 
-constexpr int kLanes = 8, kFloatTokens = 6, kIntegerTokens = 3, kIntegerStrips = 6;
+constexpr int kLanes = 8, kFloatTokens = 6, kIntegerTokens = 6;
 #include "../loops/all.h"
 
 GRIFFIN_INLINE Ints AddPairs(__m256i pairs) {
@@ -34,29 +34,12 @@ struct Dot<4> : DotDefaults {
   }
 };
 
-// Two products of 255 * 127 would saturate. So the activation's size is the unsigned side, and
-// where it is negative the weight's bits are flipped. That gives -w - 1, and the correction adds
-// the 1.
+// The rounding keeps each pair's sum within 128, so a pair of products never saturates.
 template <>
 struct Dot<8> : DotDefaults {
-  static GRIFFIN_INLINE void Adapt(RoundedGroup& x) {
-    int8_t sizes[kGroup], flips[kGroup];
-    std::memcpy(sizes, x.quads, kGroup);
-    int32_t correction = 0;
-#pragma GCC unroll 1
-    for (int i = 0; i < kGroup; ++i) {
-      const int8_t negative = sizes[i] < 0 ? -1 : 0;
-      flips[i] = negative ^ 0x80;  // Flipping the top bit too takes off the code's offset.
-      sizes[i] = (sizes[i] ^ negative) - negative;
-      correction += sizes[i] & negative;
-    }
-    std::memcpy(x.quads, sizes, kGroup);
-    std::memcpy(x.flips, flips, kGroup);
-    x.correction = correction;
-  }
   static GRIFFIN_INLINE Ints Add(Ints sums, Words codes, const RoundedGroup& x, int q) {
-    const __m256i weights = (__m256i)((Ints)codes ^ x.flips[q]);
-    return InOrder(sums + AddPairs(_mm256_maddubs_epi16(_mm256_set1_epi32(x.quads[q]), weights)));
+    const int32_t quad = x.quads[q];
+    return InOrder(sums + AddPairs(_mm256_maddubs_epi16((__m256i)codes, _mm256_set1_epi32(quad))));
   }
 };
 

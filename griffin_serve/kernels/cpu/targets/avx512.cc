@@ -5,7 +5,7 @@ GRIFFIN_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma")
 namespace griffin {
 namespace {
 
-constexpr int kLanes = 16, kFloatTokens = 12, kIntegerTokens = 6, kIntegerStrips = 6;
+constexpr int kLanes = 16, kFloatTokens = 12, kIntegerTokens = 6;
 #include "../loops/all.h"
 
 template <int kBits>

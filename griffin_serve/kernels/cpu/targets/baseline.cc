@@ -6,9 +6,9 @@ namespace griffin {
 namespace {
 
 #ifdef __aarch64__
-constexpr int kLanes = 4, kFloatTokens = 12, kIntegerTokens = 2, kIntegerStrips = 2;
+constexpr int kLanes = 4, kFloatTokens = 12, kIntegerTokens = 2;
 #else
-constexpr int kLanes = 4, kFloatTokens = 4, kIntegerTokens = 2, kIntegerStrips = 2;
+constexpr int kLanes = 4, kFloatTokens = 4, kIntegerTokens = 2;
 #endif
 #include "../loops/all.h"
 

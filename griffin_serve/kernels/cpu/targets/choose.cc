@@ -18,7 +18,6 @@ const std::vector<InstructionSet>& InstructionSets() {
       without_vnni.name = "avx512";
       without_vnni.integer_tokens = kAvx2.integer_tokens;
       without_vnni.multiply_integers = kAvx2.multiply_integers;
-      without_vnni.round_token = kAvx2.round_token;
       found.push_back(without_vnni);
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) found.push_back(kAvx2);

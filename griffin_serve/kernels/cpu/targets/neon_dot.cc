@@ -4,7 +4,7 @@
 namespace griffin {
 namespace {
 
-constexpr int kLanes = 4, kFloatTokens = 12, kIntegerTokens = 6, kIntegerStrips = 6;
+constexpr int kLanes = 4, kFloatTokens = 12, kIntegerTokens = 6;
 #include "../loops/all.h"
 
 // Arm's dot product is of two signed vectors, so the offset comes off the codes themselves.
