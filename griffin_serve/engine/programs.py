@@ -82,7 +82,8 @@ def sample(
     """Choose a token for each row that has a slot, and score each row that has a forced token."""
     slots = targets.slots
     live = (slots < len(sampled.last_tokens)) | (rows.forced != NOT_FORCED)
-    choices = choose(model.logits(weights, hidden, live), rows, steering, sampled.counts)
+    logits = model.uncapped_logits(weights, hidden, live)
+    choices = choose(logits, rows, steering, sampled.counts, model.config.logit_cap)
     ends = (choices.tokens[:, None] == targets.freezing_tokens).any(-1)
     last = sampled.last_tokens.at[slots].set(jnp.where(ends, _FROZEN, choices.tokens), mode="drop")
     return Sampled(last, count_tokens(sampled.counts, slots, choices.tokens)), choices

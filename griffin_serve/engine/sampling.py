@@ -5,7 +5,6 @@ a block, and then looks inside that block alone.
 """
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,14 +15,14 @@ from jaxtyping import Bool, Float32, Int32, UInt32
 
 from griffin_serve.engine.request import MAX_TOP_LOGPROBS
 from griffin_serve.engine.steering import Counts, Steering, steer
+from griffin_serve.kernels.masses import Blocks, Masses, PerRow, masses_above, weights_above
+from griffin_serve.model.layers import soft_cap
 
 GREEDY_BELOW = 1e-5  # Dividing by a smaller temperature could overflow.
 NOT_FORCED = -1
-_GROUP_LOGITS = 1 << 20
+_GROUP_LOGITS = 1 << 19
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15  # Its multiples are far apart, so nearby seeds share no key.
 
-Blocks = Float32[Array, "rows blocks block"]
-PerRow = Float32[Array, " rows"]
 Tokens = Int32[Array, " rows"]
 
 
@@ -66,18 +65,24 @@ def random_key(seed: int, position: int) -> tuple[int, int]:
 
 
 def choose(
-    logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering, counts: Counts
+    logits: Float32[Array, "rows vocab"],
+    rows: SamplingRows,
+    steering: Steering,
+    counts: Counts,
+    cap: float | None = None,
 ) -> Choices:
-    """On a CPU, a few rows at a time, so that the passes over their logits stay in the cache."""
+    """On a CPU, a few rows at a time, so that the cap and the later passes stay in the cache."""
     count, vocab = logits.shape
     group = max(n for n in range(1, max(_GROUP_LOGITS // vocab, 1) + 1) if count % n == 0)
 
+    def at_once(logits: Array, rows: SamplingRows, steering: Steering) -> Choices:
+        return _choose_group(soft_cap(logits, cap), rows, steering, counts)
+
     def in_groups(*inputs: Any) -> Choices:
         groups = jax.tree.map(lambda array: array.reshape(-1, group, *array.shape[1:]), inputs)
-        choices = lax.map(lambda one: _choose_group(counts, *one), groups)
+        choices = lax.map(lambda one: at_once(*one), groups)
         return jax.tree.map(lambda array: array.reshape(count, *array.shape[2:]), choices)
 
-    at_once = partial(_choose_group, counts)
     if group == count:
         return at_once(logits, rows, steering)
     return lax.platform_dependent(logits, rows, steering, cpu=in_groups, default=at_once)
@@ -95,7 +100,7 @@ def _in_blocks(
 
 
 def _choose_group(
-    counts: Counts, logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering
+    logits: Float32[Array, "rows vocab"], rows: SamplingRows, steering: Steering, counts: Counts
 ) -> Choices:
     count, vocab = logits.shape
     blocks, block_peaks = _in_blocks(logits)
@@ -118,8 +123,9 @@ def _choose_group(
         lambda: _top(blocks, block_peaks, top),
         lambda: (jnp.zeros((count, top)), jnp.zeros((count, top), jnp.int32)),
     )
+    masses = masses_above(blocks, jnp.full_like(peak, -jnp.inf), peak, jnp.ones_like(peak))
+    normaliser = peak + jnp.log(masses.sum(-1))
     # One subtraction for both, since clients compare the two kinds of logprob for equality.
-    normaliser = peak + jnp.log(jnp.exp(blocks - peak[:, None, None]).sum(-1).sum(-1))
     logprobs = jnp.column_stack([_take(logits, tokens), top_logits]) - normaliser[:, None]
     return Choices(tokens, logprobs[:, 0], top_tokens, logprobs[:, 1:])
 
@@ -135,10 +141,6 @@ def _draw(
     _, block_count, block = blocks.shape
     temperature = jnp.maximum(rows.temperature, GREEDY_BELOW)
 
-    def weights_above(floor: PerRow, logits: Blocks) -> Blocks:
-        weights = jnp.exp((logits - peak[:, None, None]) / temperature[:, None, None])
-        return jnp.where(logits > floor[:, None, None], weights, 0.0)
-
     def gumbel(words: UInt32[Array, " 2"]) -> Array:
         key = jax.random.wrap_key_data(words, impl="threefry2x32")
         return jax.random.gumbel(key, (block_count + block,))
@@ -147,10 +149,10 @@ def _draw(
         noise = jax.vmap(gumbel)(rows.key + search.rounds)
         which = (jnp.log(search.masses) + noise[:, :block_count]).argmax(-1)
         inside = _take(blocks, which)
-        weights = weights_above(search.floor, inside[:, None])[:, 0]
+        weights = weights_above(inside[:, None], search.floor, peak, temperature)[:, 0]
         offset = (jnp.log(weights) + noise[:, block_count:]).argmax(-1)
         floor = _take(inside, offset)
-        masses = weights_above(floor, blocks).sum(-1)
+        masses = masses_above(blocks, floor, peak, temperature)
         above = masses.sum(-1)
         rejected = (above >= search.nucleus) & (above > 0) & (rows.top_p < 1)
         tokens = jnp.where(search.open, which * block + offset, search.tokens)
@@ -163,7 +165,7 @@ def _draw(
         # The margin keeps the best token above the floor when min_p is 1.
         gap = jnp.minimum(temperature * jnp.log(rows.min_p), -2e-7 * (1 + jnp.abs(peak)))
         floor = jnp.maximum(floor, peak + gap)
-        masses = weights_above(floor, blocks).sum(-1)
+        masses = masses_above(blocks, floor, peak, temperature)
         start = _Search(
             jnp.uint32(0), wanted, otherwise, floor, masses, rows.top_p * masses.sum(-1)
         )
@@ -177,7 +179,7 @@ class _Search(NamedTuple):
     open: Bool[Array, " rows"]  # Rows with no accepted draw yet.
     tokens: Tokens
     floor: PerRow  # The candidates are the tokens with a higher logit.
-    masses: Float32[Array, "rows blocks"]  # The candidates' weight in each block.
+    masses: Masses  # The candidates' weight in each block.
     nucleus: PerRow  # The weight that the nucleus must reach.
 
 
@@ -187,7 +189,7 @@ def _top_k_floor(blocks: Blocks, peak: PerRow, top_k: Int32[Array, " rows"]) -> 
     def narrow(bounds: tuple[PerRow, PerRow, Array]) -> tuple[PerRow, PerRow, Array]:
         low, high, is_open = bounds
         middle = (low + high) / 2
-        above = (blocks > middle[:, None, None]).sum(-1).sum(-1)
+        above = masses_above(blocks, middle, peak, jnp.full_like(peak, jnp.inf)).sum(-1)
         is_open &= (low < middle) & (middle < high)
         low = jnp.where(is_open & (above >= top_k), middle, low)
         high = jnp.where(is_open & (above < top_k), middle, high)

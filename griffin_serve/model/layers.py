@@ -61,6 +61,10 @@ def project(x: Activations, live: Live, *maps: Linear) -> list[Activations]:
     ]
 
 
+def soft_cap(logits: Float32[Array, "..."], cap: float | None) -> Float32[Array, "..."]:
+    return cap * jnp.tanh(logits / cap) if cap else logits
+
+
 class RMSNorm(nnx.Module):
     def __init__(self, config: ModelConfig) -> None:
         self.scale = parameter(config.width)

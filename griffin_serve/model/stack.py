@@ -14,7 +14,7 @@ from griffin_serve.kernels.layouts import Weight
 from griffin_serve.kernels.matmul import take_rows
 from griffin_serve.model.attention import AttentionBlock
 from griffin_serve.model.chunk import Chunk
-from griffin_serve.model.layers import Activations, GatedMLP, Linear, Live, RMSNorm
+from griffin_serve.model.layers import Activations, GatedMLP, Linear, Live, RMSNorm, soft_cap
 from griffin_serve.model.recurrent import RecurrentBlock
 from griffin_serve.model.sharding import TENSOR_AXIS, shard_config
 from griffin_serve.model.state import LayerState, State
@@ -59,10 +59,8 @@ class Stack(nnx.Module):
             new_state.append(updated)
         return self.final_norm(x), tuple(new_state)
 
-    def logits(self, hidden: Activations, live: Live) -> Float32[Array, "*tokens vocab"]:
+    def uncapped_logits(self, hidden: Activations, live: Live) -> Float32[Array, "*tokens vocab"]:
         logits = (self.head or self.embedding)(hidden, live)
-        cap = self.config.logit_cap
-        logits = cap * jnp.tanh(logits / cap) if cap else logits
         if self.config.shards > 1:
             logits = lax.all_gather(logits, TENSOR_AXIS, axis=logits.ndim - 1, tiled=True)
         return logits
@@ -105,7 +103,12 @@ class Model:
     def logits(
         self, weights: Weights, hidden: Activations, live: Live
     ) -> Float32[Array, "*tokens vocab"]:
-        return self._bind(weights).logits(hidden, live)[..., : self.config.vocab_size]
+        return soft_cap(self.uncapped_logits(weights, hidden, live), self.config.logit_cap)
+
+    def uncapped_logits(
+        self, weights: Weights, hidden: Activations, live: Live
+    ) -> Float32[Array, "*tokens vocab"]:
+        return self._bind(weights).uncapped_logits(hidden, live)[..., : self.config.vocab_size]
 
     def _bind(self, weights: Weights) -> Stack:
         flat = {path: nnx.Param(weights[name]) for name, path in self._paths.items()}

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 KERNELS = ROOT / "griffin_serve" / "kernels" / "cpu"
 SUPPORT = ROOT / "tests" / "support"
-SOURCES = [KERNELS / "matmul.cc", KERNELS / "attention.cc", SUPPORT / "kernel_driver.cc"]
+SOURCES = [*set(KERNELS.glob("*.cc")) - {KERNELS / "xla_handler.cc"}, SUPPORT / "kernel_driver.cc"]
 TARGETS = list((KERNELS / "targets").glob("*.cc"))
 BUILDS = {
     "arm": (["aarch64-linux-gnu-g++", "-O3", "-static"], TARGETS, "qemu-aarch64", "neon-dotprod"),

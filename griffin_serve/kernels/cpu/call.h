@@ -108,8 +108,8 @@ struct Threads {
   }
 };
 
-// In the units of `work`: copying a float, and reading a weight from memory.
-constexpr int64_t kCopyWork = 16, kReadWork = 4;
+// In the units of `work`: copying a float, an exponential, and reading a weight from memory.
+constexpr int64_t kCopyWork = 16, kExpWork = 16, kReadWork = 4;
 
 struct Call {
   Buffers inputs, outputs;
@@ -120,6 +120,7 @@ struct Call {
 
 void Matmul(Call&);
 void Attention(Call&);
+void Masses(Call&);
 
 // Throws if a name is unknown, or if the arrays do not suit the kernel.
 inline void RunKernel(std::string_view kernel, std::string_view instruction_set, Call& call) {
@@ -130,6 +131,7 @@ inline void RunKernel(std::string_view kernel, std::string_view instruction_set,
   if (!call.loops) throw std::invalid_argument("unsupported instruction set");
   if (kernel == "matmul") return Matmul(call);
   if (kernel == "attention") return Attention(call);
+  if (kernel == "masses") return Masses(call);
   throw std::invalid_argument("unknown kernel");
 }
 

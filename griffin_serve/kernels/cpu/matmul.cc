@@ -1,6 +1,8 @@
 // Multiplies tokens by one or more matrices of one format: cuts the products into tiles, and shares
 // them among threads. matmul_cpu.py describes the arrays.
 
+#include <sys/mman.h>
+
 #include "call.h"
 
 namespace griffin {
@@ -41,11 +43,23 @@ struct Tokens {
   float* Packed(int64_t tile) const { return packed.At(firsts[tile]); }
 };
 
+// XLA maps a large temporary afresh for each call. In small pages, faulting in a batch's logits
+// takes a fifth as long as computing them.
+void AskForHugePages([[maybe_unused]] const Array<float, 2>& y) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t begin = (reinterpret_cast<uintptr_t>(y.data) + kHugePage - 1) & -kHugePage;
+  const uintptr_t end = reinterpret_cast<uintptr_t>(y.At(y.shape[0])) & -kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
 void ReadMatrix(Call& call, Format format, const Array<const float, 2>& x,
                 std::vector<Block>& blocks) {
   const auto y = call.outputs.Next<float, 2>();
   const auto [rows, width] = x.shape;
   Require(y.shape[0] == rows);
+  AskForHugePages(y);
   if (format.IsBfloat16()) {
     const auto bits = call.inputs.Next<const uint16_t, 4>();
     const auto [count, panels, inputs, panel] = bits.shape;

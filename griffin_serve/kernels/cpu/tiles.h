@@ -103,6 +103,8 @@ struct InstructionSet {
   // Writes one token's groups, `stride` apart, for weights of this many bits.
   void (*round_token)(const float* x, int64_t inputs, int bits, RoundedGroup* to, int stride);
   void (*attend)(const AttentionTile&);
+  float (*mass_above)(const float* logits, int64_t count, float floor, float peak,
+                      float temperature);
 };
 
 // What this processor can run, best first.

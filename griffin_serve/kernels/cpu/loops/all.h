@@ -105,7 +105,8 @@ GRIFFIN_INLINE void Store(const Floats (&sums)[kTokens][kVectors], const Outputs
 
 #include "bfloat16.h"
 #include "packed.h"
-// These build on the two above.
+#include "softmax.h"
+// These build on those above.
 #include "attention.h"
 #include "exmy.h"
 #include "integer.h"
@@ -119,5 +120,6 @@ constexpr InstructionSet Loops(const char* name) {
           OverStrips<UnpackedLoop, kFloatTokens>,
           UnpackExmy,
           RoundToken,
-          Attend};
+          Attend,
+          MassAbove};
 }

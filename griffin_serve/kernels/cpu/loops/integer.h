@@ -80,49 +80,57 @@ void MultiplyIntegers(const IntegerTile& tile) {
   OverStrips<Int4Loop, kIntegerTokens>(tile);
 }
 
+// Compared as bits, a NaN is the largest, and so is passed on.
+GRIFFIN_INLINE int32_t Magnitude(float value) { return Load<int32_t>(&value) & 0x7fffffff; }
+
 // Each group has a scale of its own, so an outlier costs only its 31 neighbours their precision.
 //
 // For 8-bit weights the scale also holds each even input plus the next within 127, or 128 once
 // rounded. Then a pair's products with codes up to 255 fit the 16 bits in which AVX2 adds them.
 // That costs about a third of a bit. Every target does it, so that all give the same results.
 template <int kBits>
-void RoundGroups(const float* x, int64_t inputs, RoundedGroup* to, int stride) {
-  for (int64_t first = 0; first < inputs; first += kGroup, to += stride) {
-    float values[kGroup] = {};
-    if (inputs - first >= kGroup) {
-      std::memcpy(values, x + first, sizeof values);
-    } else {
-      std::memcpy(values, x + first, (inputs - first) * sizeof(float));
-    }
-    int32_t largest_bits = 0;  // Compared as bits, a NaN is the largest, and so is passed on.
+GRIFFIN_INLINE float Largest(const float* values) {
+  int32_t largest = 0;
 #pragma GCC unroll 1
-    for (int i = 0; i < kGroup; ++i) {
-      const int32_t magnitude = Load<int32_t>(values + i) & 0x7fffffff;
-      largest_bits = magnitude > largest_bits ? magnitude : largest_bits;
-    }
-    if constexpr (kBits == 8) {
+  for (int i = 0; i < kGroup; i += 2) {
+    const int32_t even = Magnitude(values[i]), odd = Magnitude(values[i + 1]);
+    const int32_t pair = kBits == 8 ? Magnitude(values[i] + values[i + 1]) : 0;
+    largest = std::max(largest, std::max(std::max(even, odd), pair));
+  }
+  return Load<float>(&largest);
+}
+
+template <int kBits>
+GRIFFIN_INLINE void RoundGroup(const float* values, float largest, RoundedGroup& to) {
+  const float factor = largest > 1e-30f ? 127 / largest : 0;
+  int8_t rounded[kGroup];
+  int32_t sum = 0;
 #pragma GCC unroll 1
-      for (int i = 0; i < kGroup / 2; ++i) {
-        const float pair = values[2 * i] + values[2 * i + 1];
-        const int32_t magnitude = Load<int32_t>(&pair) & 0x7fffffff;
-        largest_bits = magnitude > largest_bits ? magnitude : largest_bits;
-      }
-    }
-    const float largest = Load<float>(&largest_bits);
-    const float factor = largest > 1e-30f ? 127 / largest : 0;
-    int8_t rounded[kGroup];
-    int32_t sum = 0;
-#pragma GCC unroll 1
-    for (int i = 0; i < kGroup; ++i) {
-      const float shifted = values[i] * factor + 0x1.8p23f;  // The low bits hold the integer.
-      sum += rounded[i] = static_cast<int8_t>(Load<int32_t>(&shifted));
-    }
-    std::memcpy(to->quads, rounded, sizeof rounded);
-    to->scale = largest / 127;
-    to->correction = -sum * (1 << (kBits - 1));
+  for (int i = 0; i < kGroup; ++i) {
+    const float shifted = values[i] * factor + 0x1.8p23f;  // The low bits hold the integer.
+    sum += rounded[i] = static_cast<int8_t>(Load<int32_t>(&shifted));
+  }
+  std::memcpy(to.quads, rounded, sizeof rounded);
+  to.scale = largest / 127;
+  to.correction = -sum * (1 << (kBits - 1));
+}
+
+// In two loops, because a processor overlaps short chains of work better than one long chain.
+template <int kBits>
+void RoundGroups(const float* x, int64_t groups, RoundedGroup* to, int stride) {
+  for (int64_t g = 0; g < groups; ++g) to[g * stride].scale = Largest<kBits>(x + g * kGroup);
+  for (int64_t g = 0; g < groups; ++g) {
+    RoundGroup<kBits>(x + g * kGroup, to[g * stride].scale, to[g * stride]);
   }
 }
 
 void RoundToken(const float* x, int64_t inputs, int bits, RoundedGroup* to, int stride) {
-  (bits == 8 ? RoundGroups<8> : RoundGroups<4>)(x, inputs, to, stride);
+  const auto round = bits == 8 ? RoundGroups<8> : RoundGroups<4>;
+  const int64_t whole = inputs / kGroup;
+  round(x, whole, to, stride);
+  if (inputs % kGroup) {
+    float rest[kGroup] = {};
+    std::copy(x + whole * kGroup, x + inputs, rest);
+    round(rest, 1, to + whole * stride, stride);
+  }
 }
