@@ -74,7 +74,18 @@ def create_app(engine: Engine, config: ServerConfig, *, random_weights: bool = F
         responses={"4XX": {"model": ErrorBody}},
     )
     add_error_handlers(app)
-    app.add_middleware(Gate, config=config, open_paths=frozenset(_PAGE_FILES))
+
+    def check_room(count: int = 1) -> None:
+        if count > engine.scheduler.shapes.slots + config.max_queued_requests:
+            # It would never fit, so the client must not be told to try again.
+            problem = f"{count} replies are more than the slots and --max-queued-requests hold"
+            raise RequestError("n", problem)
+        with metrics.rejections.count_exceptions(BusyError):
+            app.state.loop.check_room(count)
+
+    app.add_middleware(
+        Gate, config=config, open_paths=frozenset(_PAGE_FILES), check_room=check_room
+    )
     if config.allowed_origins:
         app.add_middleware(
             CORSMiddleware,
@@ -87,7 +98,7 @@ def create_app(engine: Engine, config: ServerConfig, *, random_weights: bool = F
         if asked not in (name, *_NO_MODEL):
             raise UnknownModelError("model", f"the model here is {name!r}, not {asked!r}")
 
-    _add_generation_routes(app, engine, config, metrics, check_model)
+    _add_generation_routes(app, engine, config, check_room, check_model)
     _add_tokenizer_routes(app, engine.intake, check_model)
     for path, (file, media_type) in _PAGE_FILES.items():
         _add_page_route(app, path, file, media_type)
@@ -114,18 +125,13 @@ def create_app(engine: Engine, config: ServerConfig, *, random_weights: bool = F
 
 
 def _add_generation_routes(
-    app: FastAPI, engine: Engine, config: ServerConfig, metrics: Metrics, check_model: CheckModel
+    app: FastAPI,
+    engine: Engine,
+    config: ServerConfig,
+    check_room: Callable[[int], None],
+    check_model: CheckModel,
 ) -> None:
     intake, codec = engine.intake, engine.intake.codec
-    most = engine.scheduler.shapes.slots + config.max_queued_requests
-
-    def check_room(count: int) -> None:
-        """Before tokenising, so that a refusal is cheap."""
-        if count > most:  # It would never fit, so the client must not be told to try again.
-            problem = f"{count} replies are more than the slots and --max-queued-requests hold"
-            raise RequestError("n", problem)
-        with metrics.rejections.count_exceptions(BusyError):
-            app.state.loop.check_room(count)
 
     @contextmanager
     def run(requests: Sequence[Request]) -> Iterator[Mailbox]:
@@ -133,7 +139,8 @@ def _add_generation_routes(
         with app.state.loop.generate(requests) as mailbox:
             yield mailbox
 
-    # These are not async, so FastAPI tokenises on a worker thread and not on the event loop.
+    # These are not async, so FastAPI tokenises on a worker thread and not on the event loop. They
+    # check for room first, so that a refusal is cheap.
     @app.post("/v1/completions", responses=_GENERATED)
     def completions(body: CompletionBody) -> Response:
         check_model(body.model)

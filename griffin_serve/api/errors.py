@@ -37,6 +37,12 @@ def error_response(
     return Response(content, status, headers, media_type="application/json")
 
 
+def no_room_response(error: BusyError | UnavailableError) -> Response:
+    if isinstance(error, UnavailableError):
+        return error_response(503, str(error))
+    return error_response(429, str(error), code="queue_full", headers={"retry-after": "1"})
+
+
 def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestError)
     async def bad_request(_: Request, error: RequestError) -> Response:
@@ -47,12 +53,9 @@ def add_error_handlers(app: FastAPI) -> None:
         return error_response(404, str(error), error.field, "model_not_found")
 
     @app.exception_handler(BusyError)
-    async def busy(_: Request, error: BusyError) -> Response:
-        return error_response(429, str(error), code="queue_full", headers={"retry-after": "1"})
-
     @app.exception_handler(UnavailableError)
-    async def unavailable(_: Request, error: UnavailableError) -> Response:
-        return error_response(503, str(error))
+    async def no_room(_: Request, error: BusyError | UnavailableError) -> Response:
+        return no_room_response(error)
 
     @app.exception_handler(RequestValidationError)
     async def bad_body(_: Request, error: RequestValidationError) -> Response:

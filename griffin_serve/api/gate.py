@@ -1,4 +1,4 @@
-"""What every request passes before a route sees it: an id, the key, and a bounded body.
+"""What every request passes before a route sees it: an id, the key, a bounded body, and room.
 
 This is plain ASGI, because Starlette's BaseHTTPMiddleware would hide a client's disconnect.
 """
@@ -9,18 +9,21 @@ import json
 import logging
 import time
 import uuid
+from collections.abc import Callable
 
 import numpy as np
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from griffin_serve.api.errors import error_response
+from griffin_serve.api.errors import error_response, no_room_response
 from griffin_serve.config import ServerConfig
+from griffin_serve.errors import BusyError, UnavailableError
 
 logger = logging.getLogger(__name__)
 
 _PROBES = ("/health", "/metrics")
+_QUEUED = ("/v1/completions", "/v1/chat/completions")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -29,10 +32,17 @@ class _RefusedError(Exception):
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, config: ServerConfig, open_paths: frozenset[str]) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        config: ServerConfig,
+        open_paths: frozenset[str],
+        check_room: Callable[[], None],
+    ) -> None:
         self._app = app
         self._config = config
         self._open_paths = open_paths.union(_PROBES)
+        self._check_room = check_room
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -50,10 +60,15 @@ class Gate:
         try:
             self._check_key(scope)
             if scope["method"] == "POST":
-                receive = await self._receive_json(scope, receive)
+                body = await self._read_body(Request(scope, receive))
+                if scope["path"] in _QUEUED:  # Before any parsing, since overload brings many.
+                    self._check_room()
+                receive = self._replay_as_json(body, scope, receive)
             await self._app(scope, receive, send_with_id)
         except _RefusedError as refusal:
             await error_response(*refusal.args)(scope, receive, send_with_id)
+        except (BusyError, UnavailableError) as error:
+            await no_room_response(error)(scope, receive, send_with_id)
         except ClientDisconnect:
             pass
         finally:
@@ -80,12 +95,12 @@ class Gate:
                 401, message, None, "invalid_api_key", {"www-authenticate": "Bearer"}
             )
 
-    async def _receive_json(self, scope: Scope, receive: Receive) -> Receive:
-        """Reads the body, and returns a `receive` that gives it again as plain UTF-8."""
+    def _replay_as_json(self, raw: bytearray, scope: Scope, receive: Receive) -> Receive:
+        """Returns a `receive` that gives the body again, as plain UTF-8."""
         headers = Headers(scope=scope)
         if headers.get("content-encoding", "identity") != "identity":
             raise _RefusedError(415, "a compressed body is not supported")
-        body = _as_utf8(await self._read_body(Request(scope, receive)))
+        body = _as_utf8(raw)
         if _depth(body) > (limit := self._config.max_json_depth):
             raise _RefusedError(400, f"the body is nested too deeply; --max-json-depth is {limit}")
         # curl calls JSON a form. A browser is held to the right type, so that another site's page

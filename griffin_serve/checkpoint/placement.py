@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import jax
@@ -21,7 +20,7 @@ from griffin_serve.checkpoint.shards import shard_reader
 from griffin_serve.kernels.layouts import Storage, Weight, empty_matrix, fill
 from griffin_serve.model.sharding import weight_spec
 from griffin_serve.model.stack import Model
-from griffin_serve.progress import track
+from griffin_serve.progress import map_in_threads
 
 _READERS = 4
 _ALIGNMENT = 64  # JAX adopts a host array that is aligned like this, and copies any other.
@@ -43,13 +42,8 @@ def place_weights(
         sharding = NamedSharding(mesh, weight_spec(name, model.config))
         return jax.tree.map(lambda *arrays: _join(arrays, sharding), *shards)
 
-    pool = ThreadPoolExecutor(_READERS)
-    try:
-        sizes = [math.prod(shape) for shape in shapes.values()]
-        placed = track(pool.map(place, shapes), "Loading weights", sizes)
-        return dict(zip(shapes, placed, strict=True))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.
+    sizes = {name: math.prod(shape) for name, shape in shapes.items()}
+    return map_in_threads(place, sizes, _READERS, "Loading weights")
 
 
 def abstract_weights(shapes: Mapping[str, Shape], storage: Storage) -> dict[str, Weight]:

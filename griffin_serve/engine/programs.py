@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -25,7 +24,7 @@ from griffin_serve.model.chunk import Chunk
 from griffin_serve.model.sharding import state_specs
 from griffin_serve.model.stack import Model, Weights
 from griffin_serve.model.state import State
-from griffin_serve.progress import track
+from griffin_serve.progress import map_in_threads
 
 # In place of a token: the one last sampled for this slot, which the host may not have seen yet.
 FEED_BACK = -1
@@ -156,9 +155,6 @@ class Lowerer:
 def compile_programs(jobs: Jobs) -> dict[Hashable, Compiled]:
     """A compiled program refuses any other shape, so serving cannot compile by accident."""
     # XLA releases the GIL. More threads than these would add memory, not speed.
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-    try:
-        results = pool.map(lambda lower: lower().compile(), jobs.values())
-        return dict(zip(jobs, track(results, "Compiling programs", [1] * len(jobs)), strict=True))
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the rest.
+    threads = min(os.cpu_count() or 1, 4)
+    sizes = dict.fromkeys(jobs, 1)
+    return map_in_threads(lambda key: jobs[key]().compile(), sizes, threads, "Compiling programs")

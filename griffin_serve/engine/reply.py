@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,10 @@ class Reply:
         """None if any token may come next."""
         if self._grammar:
             return self._grammar.allowed()
-        if len(self.tokens) >= self.request.params.min_tokens:
-            return None
+        return self._all_but_the_ends if len(self.tokens) < self.request.params.min_tokens else None
+
+    @cached_property
+    def _all_but_the_ends(self) -> TokenMask:
         allowed = np.ones(-(-self._vocab_size // 32) * 32, bool)
         allowed[list(self._end_tokens)] = False
         return np.packbits(allowed, bitorder="little").view(np.uint32)

@@ -17,11 +17,11 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Float, Float32, Int
 
 from griffin_serve.config import round_up
+from griffin_serve.kernels.layouts import BFLOAT16_ROWS
 from griffin_serve.kernels.matmul import precision_for
 
 _QUERY_TOKENS = 64
 _KEY_BLOCK = 256
-_BFLOAT16_ROWS = 16  # In a vector register.
 _NEVER = 2**31 - 1
 _MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 
@@ -66,7 +66,7 @@ def pallas_attention(
     slot_count, _, capacity, _ = ring[0].shape
     query_tokens, ring_block = min(time, _QUERY_TOKENS), min(capacity, _KEY_BLOCK)
     query_time = round_up(time, query_tokens)
-    chunk_block = min(round_up(query_time, _BFLOAT16_ROWS), _KEY_BLOCK)
+    chunk_block = min(round_up(query_time, BFLOAT16_ROWS), _KEY_BLOCK)
     key_time, ring_blocks = round_up(query_time, chunk_block), capacity // ring_block
     tiling = _Tiling(window, query_tokens, ring_block, ring_blocks, chunk_block)
 

@@ -20,6 +20,7 @@ from griffin_serve.kernels.formats import QuantizedRows, count_groups
 
 PANEL = 32  # Outputs in a panel: one cache line of bfloat16 for each input.
 TILE_ROWS, TILE_COLUMNS = 8, 128  # A TPU's vector register.
+BFLOAT16_ROWS = 2 * TILE_ROWS
 _STATIC = {"static": True}
 
 

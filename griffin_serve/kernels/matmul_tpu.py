@@ -12,12 +12,11 @@ from jaxtyping import Float32
 
 from griffin_serve.config import WeightFormat, round_up
 from griffin_serve.kernels.formats import GROUP
-from griffin_serve.kernels.layouts import TILE_COLUMNS, TILE_ROWS, QuantizedColumns
+from griffin_serve.kernels.layouts import BFLOAT16_ROWS, TILE_COLUMNS, TILE_ROWS, QuantizedColumns
 from griffin_serve.kernels.matmul_columns import in_unpacked_order, largest_part, multiply_columns
 
 _BLOCK_TOKENS, _BLOCK_GROUPS, _BLOCK_COLUMNS = 512, 16, 768
 _RESIDENT_BYTES = 2 << 20
-_BFLOAT16_ROWS = 16  # In a vector register.
 
 
 def pallas_matmul(
@@ -26,7 +25,7 @@ def pallas_matmul(
     bits, all_groups, all_columns = weight.codes.shape
     groups = largest_part(all_groups, TILE_ROWS, _BLOCK_GROUPS)
     columns = largest_part(all_columns, TILE_COLUMNS, _BLOCK_COLUMNS)
-    tokens = min(round_up(len(x), _BFLOAT16_ROWS), _BLOCK_TOKENS)
+    tokens = min(round_up(len(x), BFLOAT16_ROWS), _BLOCK_TOKENS)
     shuffled = jnp.pad(in_unpacked_order(x, weight, groups), ((0, -len(x) % tokens), (0, 0)))
     count = len(shuffled)
     grid = (count // tokens, all_columns // columns, all_groups // groups)

@@ -78,6 +78,8 @@ def test_a_full_queue_is_a_429_and_recovers(start, runner):
         reply = client.post(TEXT, json={"prompt": "Hi"})
         assert "queue is full" in message_of(reply, 429)
         assert (reply.headers["retry-after"], metric(client, "request_rejected_total")) == ("1", 1)
+        assert "queue is full" in message_of(client.post(TEXT, content=b"never parsed"), 429)
+        assert client.post("/tokenize", json={"prompt": "Hi"}).is_success
     wait_until(lambda: client.post(TEXT, json={"prompt": "Hi", "max_tokens": 1}).is_success)
 
 
