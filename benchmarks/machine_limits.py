@@ -7,6 +7,7 @@ figure is the median of the rounds' ratios.
 """
 
 import argparse
+from functools import partial
 
 from benchmarks import measures
 from benchmarks.measures import Probe, decode_rate, logged_number
@@ -17,15 +18,20 @@ from griffin_serve.model.stack import Model
 
 STREAMS = 32
 PREFILL_TOKENS = 512
+SAMPLING = {"greedy": {"temperature": 0.0}, "top-p": {"top_p": 0.9}}
 
 
-def measure_round(server: Server, probe: Probe, config: ModelConfig) -> dict[str, float]:
+def measure_round(
+    server: Server, probe: Probe, config: ModelConfig, number: int
+) -> dict[str, float]:
     parameters = Model(config).parameter_count
     layer_parameters = parameters - config.vocab_size * config.width
     bandwidth, peak = probe.read()
-    alone = decode_rate(server, 1, 16)
-    greedy = decode_rate(server, STREAMS, 4, temperature=0)
-    together = decode_rate(server, STREAMS, 4, top_p=0.9)
+    alone = decode_rate(server, 1, 24)
+    # They take turns to go first, so that drift favours neither.
+    kinds = list(SAMPLING)[:: -1 if number % 2 else 1]
+    rates = {kind: decode_rate(server, STREAMS, 8, **SAMPLING[kind]) for kind in kinds}
+    greedy, together = rates["greedy"], rates["top-p"]
     prefill = measures.prefill_rate(server, PREFILL_TOKENS)
     return {
         "Read bandwidth, GB/s": bandwidth / 1e9,
@@ -52,7 +58,9 @@ def main() -> None:
         flags += [] if name == "bfloat16" else ["--quantization", name]
         with measures.built_probe() as probe, serve(arguments.preset, *flags) as server:
             config = PRESETS[arguments.preset]
-            rounds = [measure_round(server, probe, config) for _ in range(arguments.rounds)]
+            rounds = measures.run_rounds(
+                partial(measure_round, server, probe, config), arguments.rounds
+            )
             measures.print_rounds(f"{arguments.preset} in {name}", rounds)
             state = STREAMS * logged_number(server, r"([\d,]+) bytes per request")
             print(

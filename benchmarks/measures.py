@@ -6,12 +6,14 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
+
+import numpy as np
 
 from griffin_serve.bench.client import Client, Outcome
 from griffin_serve.bench.report import Report, Table, print_report
@@ -87,6 +89,20 @@ def memory_bytes(server: Server, kind: str = "VmRSS") -> int:
     """Resident memory. "VmHWM" is its peak."""
     status = Path(f"/proc/{server.process.pid}/status").read_text()
     return int(re.findall(rf"{kind}:\s+(\d+) kB", status)[0]) * 1024
+
+
+def run_rounds(measure: Callable[[int], dict[str, float]], count: int) -> list[dict[str, float]]:
+    """Each round also gets the share of the cores' time that a hypervisor gave to others."""
+
+    def ticks() -> np.ndarray:
+        return np.array(Path("/proc/stat").read_text().split()[1:9], int)  # The last is stolen.
+
+    rounds = []
+    for number in range(count):
+        before, figures = ticks(), measure(number)
+        spent = ticks() - before
+        rounds.append(figures | {"Stolen time, %": 100 * spent[-1] / spent.sum()})
+    return rounds
 
 
 def print_rounds(title: str, rounds: Sequence[Mapping[str, float]]) -> None:

@@ -14,7 +14,7 @@ from itertools import repeat
 
 import httpx
 
-from benchmarks.measures import memory_bytes, print_rounds
+from benchmarks.measures import memory_bytes, print_rounds, run_rounds
 from griffin_serve.bench.client import Client
 from griffin_serve.bench.server_process import Server, serve
 from griffin_serve.bench.workload import random_prompt
@@ -26,7 +26,11 @@ Send = Callable[[], Awaitable[None]]
 async def watch(
     url: str, load: Callable[[Send], Awaitable[object]]
 ) -> tuple[float, float, Counter[str]]:
-    """The server's tokens a second, the slowest /health, and how requests ended."""
+    """The server's tokens a second, the slowest /health, and how requests ended.
+
+    Prompts count too. Requests that begin together stay in step, so a count of replies' tokens
+    alone would depend on where in their cycle the watch began.
+    """
     endings: Counter[str] = Counter()
     async with Client(url) as client, httpx.AsyncClient(base_url=url) as probes:
 
@@ -34,17 +38,19 @@ async def watch(
             body = {"prompt": random_prompt(PROMPT_TOKENS), "max_tokens": REPLY_TOKENS}
             endings[((await client.stream("completions", body)).error or "answered")[:8]] += 1
 
-        async def generated() -> float:
+        async def processed() -> float:
             metrics = (await probes.get("/metrics")).text
-            return float(re.findall(r"generation_tokens_total{.*} (\S+)", metrics)[0])
+            return sum(
+                map(float, re.findall(r"_(?:prompt|generation)_tokens_total{.*} (\S+)", metrics))
+            )
 
         running = asyncio.ensure_future(load(send))
         await asyncio.sleep(SETTLING)
-        before, started, slowest = await generated(), time.perf_counter(), 0.0
+        before, started, slowest = await processed(), time.perf_counter(), 0.0
         while time.perf_counter() < started + SECONDS:
             slowest = max(slowest, (await probes.get("/health")).elapsed.total_seconds())
             await asyncio.sleep(0.2)
-        rate = (await generated() - before) / (time.perf_counter() - started)
+        rate = (await processed() - before) / (time.perf_counter() - started)
         running.cancel()
         await asyncio.wait([running])
     return rate, slowest, endings
@@ -59,17 +65,19 @@ async def always_full(send: Send) -> None:
 
 
 def measure_overload(server: Server) -> dict[str, float]:
-    peak, _, _ = asyncio.run(watch(server.url, always_full))
+    """The peak is measured on both sides of the overload, because a machine's speed drifts."""
+    before, _, _ = asyncio.run(watch(server.url, always_full))
 
     async def five_times_capacity(send: Send) -> None:
         due = time.perf_counter()
         async with asyncio.TaskGroup() as requests:
             while True:
-                due += random.expovariate(5 * peak / REPLY_TOKENS)
+                due += random.expovariate(5 * before / (PROMPT_TOKENS + REPLY_TOKENS))
                 await asyncio.sleep(due - time.perf_counter())
                 requests.create_task(send())  # type: ignore[arg-type]
 
     rate, slowest, endings = asyncio.run(watch(server.url, five_times_capacity))
+    peak = (before + asyncio.run(watch(server.url, always_full))[0]) / 2
     return {
         "Peak, tokens/s": peak,
         "At five times capacity, % of peak": 100 * rate / peak,
@@ -104,7 +112,7 @@ def measure_large_requests(server: Server) -> None:
 
 def main() -> None:
     with serve("griffin-100m", "--load-format", "dummy", "--max-queued-requests", "128") as server:
-        print_rounds("griffin-100m", [measure_overload(server) for _ in range(3)])
+        print_rounds("griffin-100m", run_rounds(lambda _: measure_overload(server), 5))
     with serve() as server:
         measure_large_requests(server)
 

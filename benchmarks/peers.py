@@ -42,7 +42,7 @@ def ours(model: str | Path, *flags: str) -> Iterator[Measure]:
     with serve(model, "--load-format", "dummy", *flags) as server:
         measures = {
             "alone": lambda: decode_rate(server, 1, 16),
-            "together": lambda: decode_rate(server, STREAMS, 4),
+            "together": lambda: decode_rate(server, STREAMS, 8),
             "prefill": lambda: prefill_rate(server, PREFILL_TOKENS),
         }
         yield lambda name: measures[name]()
