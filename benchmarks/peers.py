@@ -54,14 +54,17 @@ def peer(worker: str, *arguments: str) -> Iterator[Measure]:
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
-        replies = process.stdout
-        if not replies or replies.readline() != "ready\n":
-            raise RuntimeError(f"{worker} did not start")
+
+        def reply() -> str:
+            if process.stdout and (line := process.stdout.readline()):
+                return line
+            raise RuntimeError(f"{worker} ended with status {process.wait()} (-9: out of memory)")
 
         def measure(name: str) -> float:
             print(name, file=process.stdin, flush=True)
-            return float(replies.readline())
+            return float(reply())
 
+        reply()
         yield measure
 
 
@@ -72,16 +75,18 @@ def limits(probe: Probe) -> dict[str, float]:
 
 def on_recurrent_gemma(probe: Probe, rounds: int) -> None:
     """One after the other, since no two fit in memory together."""
-    contenders = {
-        "griffin-serve": ours("recurrentgemma-2b"),
-        "recurrentgemma": peer("deepmind"),
-        "transformers": peer("hugging_face"),
-    }
-    for name, contender in contenders.items():
+    # In bfloat16, XLA widens DeepMind's weights ahead of the loop, and that takes 21 GB. It still
+    # decodes sooner than float32, while prefill is better off with nothing to widen.
+    contenders = [
+        ("griffin-serve", ours("recurrentgemma-2b"), list(LABELS)),
+        ("recurrentgemma in bfloat16", peer("deepmind", "bfloat16"), ["alone", "together"]),
+        ("recurrentgemma in float32", peer("deepmind", "float32"), ["prefill"]),
+        ("transformers", peer("hugging_face"), list(LABELS)),
+    ]
+    for name, contender, keys in contenders:
         with contender as measure:
             figures = [
-                limits(probe)
-                | {f"{label}, tokens/s": measure(key) for key, label in LABELS.items()}
+                limits(probe) | {f"{LABELS[key]}, tokens/s": measure(key) for key in keys}
                 for _ in range(rounds)
             ]
         print_rounds(f"RecurrentGemma 2B on {name}", figures)
