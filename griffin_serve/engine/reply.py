@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from griffin_serve.config import round_up
 from griffin_serve.engine.request import FinishReason, PromptScores, Request, ScoredToken, Update
 from griffin_serve.errors import EngineError
 from griffin_serve.text.codec import TextCodec
@@ -42,7 +43,7 @@ class Reply:
 
     @cached_property
     def _all_but_the_ends(self) -> TokenMask:
-        allowed = np.ones(-(-self._vocab_size // 32) * 32, bool)
+        allowed = np.ones(round_up(self._vocab_size, 32), bool)
         allowed[list(self._end_tokens)] = False
         return np.packbits(allowed, bitorder="little").view(np.uint32)
 

@@ -23,7 +23,7 @@ from griffin_serve.kernels.ordering import after
 AttentionKernel = Literal["xla", "c++", "pallas"]
 
 RING_BLOCK = 128  # Ring entries read at a time. The cost follows the filled part in these steps.
-_MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
+MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 
 Queries = Float32[Array, "rows time kv_heads group head_dim"]
 HeadQueries = Float32[Array, "rows kv_heads time group head_dim"]
@@ -188,7 +188,7 @@ def _fold_keys(
 
     precision = precision_for(keys)
     scores = jnp.einsum("rhtgd,rhkd->rhtgk", queries, keys.astype(jnp.float32), precision=precision)
-    scores = jnp.where(visible[:, None, :, None, :], scores, _MASKED)
+    scores = jnp.where(visible[:, None, :, None, :], scores, MASKED)
     peak = scores.max(-1, keepdims=True)
     if so_far is not None:
         peak = jnp.maximum(peak, so_far.peak)

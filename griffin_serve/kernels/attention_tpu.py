@@ -17,13 +17,13 @@ from jax.experimental.pallas import tpu as pltpu
 from jaxtyping import Float, Float32, Int
 
 from griffin_serve.config import round_up
+from griffin_serve.kernels.attention import MASKED
 from griffin_serve.kernels.layouts import BFLOAT16_ROWS
 from griffin_serve.kernels.matmul import precision_for
 
 _QUERY_TOKENS = 64
 _KEY_BLOCK = 256
 _NEVER = 2**31 - 1
-_MASKED = -1e30  # Finite, so that a block with no visible key gives no NaN.
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def _attend_block(tiling: _Tiling, _: Any, starts: Any, lengths: Any, *blocks: A
     @pl.when(step == 0)
     def _begin() -> None:
         total[...], mass[...] = jnp.zeros_like(total), jnp.zeros_like(mass)
-        peak[...] = jnp.full_like(peak, _MASKED)
+        peak[...] = jnp.full_like(peak, MASKED)
 
     def fold(keys: Any, values: Any, first: Array, end: Array, lap: int) -> None:
         """The block starts at position `first`. From `end` on, its entries are `lap` older."""
@@ -152,7 +152,7 @@ def _attend_block(tiling: _Tiling, _: Any, starts: Any, lengths: Any, *blocks: A
         visible = (distance >= 0) & (at >= 0)
         if tiling.window is not None:
             visible &= distance <= tiling.window
-        scores = jnp.where(visible, scores, _MASKED)
+        scores = jnp.where(visible, scores, MASKED)
         # A slot's last user may have left NaN behind, which a weight of zero would not remove.
         is_real = positions(values.shape, 0) >= 0
         real_values = jnp.where(is_real, values[...].astype(jnp.float32), 0)

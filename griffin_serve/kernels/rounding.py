@@ -16,9 +16,8 @@ _BATCH = 8192  # Groups in a call. One shape needs one compilation, and this one
 
 def quantize(rows: Float[np.ndarray, "1 out in"], format: WeightFormat) -> QuantizedRows:
     _, out, inputs = rows.shape
-    groups = np.pad(np.asarray(rows[0], np.float32), ((0, 0), (0, -inputs % GROUP))).reshape(
-        -1, GROUP
-    )
+    padded = np.pad(np.asarray(rows[0], np.float32), ((0, 0), (0, -inputs % GROUP)))
+    groups = padded.reshape(-1, GROUP)
     batches = np.pad(groups, ((0, -len(groups) % _BATCH), (0, 0))).reshape(-1, _BATCH, GROUP)
     results = jax.device_get([_quantize_groups(batch, format) for batch in batches])
     words, scales = (np.concatenate(parts)[: len(groups)] for parts in zip(*results, strict=True))
